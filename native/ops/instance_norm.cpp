@@ -1,0 +1,137 @@
+#include "opconform/kernel.hpp"
+
+namespace opconform {
+namespace {
+
+template <class Real>
+struct Moments {
+  Real pivot, shift;  // The mean is their sum, kept apart so that a large mean costs no digits.
+  Real inverse_deviation;
+
+  OPCONFORM_FN Real normalize(Real x) const { return (x - pivot - shift) * inverse_deviation; }
+};
+
+// A plane is the elements of one (n, c).
+template <class Real>
+struct Problem {
+  Tensor input, weight, bias;
+  Index planes, channels, length;
+  const Real* x;
+  const Moments<Real>* moments;
+};
+
+// Sums term(plane, element) over each plane, in pieces, which keeps a GPU's threads busy and the
+// rounding error low.
+template <class Real, class Term>
+const Real* plane_sums(Call& call, Index planes, Index length, Term term) {
+  constexpr Index kPiece = 128;
+  const Index pieces = (length + kPiece - 1) / kPiece;
+  Real* partial = call.scratch<Real>(planes * pieces);
+  Real* sums = call.scratch<Real>(planes);
+  call.parallel(
+      planes * pieces, OPCONFORM_LAMBDA(Index i) {
+        const Index plane = i / pieces;
+        Real sum = 0;
+        for (Index k = i % pieces; k < length; k += pieces) sum += term(plane, plane * length + k);
+        partial[i] = sum;
+      });
+  call.parallel(
+      planes, OPCONFORM_LAMBDA(Index plane) {
+        Real sum = 0;
+        for (Index k = 0; k < pieces; ++k) sum += partial[plane * pieces + k];
+        sums[plane] = sum;
+      });
+  return sums;
+}
+
+template <class Real>
+const Moments<Real>* measure(Call& call, const Real* x, Index planes, Index length, Real eps) {
+  const Real count = Real(length);
+  const Real* total =
+      plane_sums<Real>(call, planes, length, OPCONFORM_LAMBDA(Index, Index i) { return x[i]; });
+  const Real* residue = plane_sums<Real>(
+      call, planes, length, OPCONFORM_LAMBDA(Index p, Index i) { return x[i] - total[p] / count; });
+  const Real* squares = plane_sums<Real>(
+      call, planes, length, OPCONFORM_LAMBDA(Index p, Index i) {
+        const Real deviation = x[i] - total[p] / count - residue[p] / count;
+        return deviation * deviation;
+      });
+  Moments<Real>* moments = call.scratch<Moments<Real>>(planes);
+  call.parallel(
+      planes, OPCONFORM_LAMBDA(Index p) {
+        moments[p] = {total[p] / count, residue[p] / count,
+                      1 / std::sqrt(squares[p] / count + eps)};
+      });
+  return moments;
+}
+
+template <class Real>
+Problem<Real> validate(Call& call) {
+  const Tensor input = call.input(0, "input");
+  require(input.rank >= 3, "input must have rank 3 or more, not ", input.rank);
+  const Tensor weight = call.input(1, "weight"), bias = call.input(2, "bias");
+  weight.require_shape({input[1]});
+  bias.require_shape({input[1]});
+  const double eps = call.attrs.real("eps");
+  const Index planes = input.size(0, 2), length = input.size(2, input.rank);
+  require(eps > 0, "eps must be positive");
+  require(length >= 2, "each (n, c) must have at least two elements");
+  const Real* x = call.read<Real>(input);
+  return {input,    weight, bias, planes,
+          input[1], length, x,    measure(call, x, planes, length, Real(eps))};
+}
+
+template <class Real>
+void forward(Call& call) {
+  const Problem<Real> problem = validate<Real>(call);
+  const Index channels = problem.channels, length = problem.length;
+  const Moments<Real>* moments = problem.moments;
+  const Real *x = problem.x, *weight = call.read<Real>(problem.weight),
+             *bias = call.read<Real>(problem.bias);
+  Real* out = call.write<Real>(call.output(problem.input.axes()));
+  call.parallel(
+      problem.input.size(), OPCONFORM_LAMBDA(Index i) {
+        const Index p = i / length;
+        out[i] = weight[p % channels] * moments[p].normalize(x[i]) + bias[p % channels];
+      });
+}
+
+template <class Real>
+void backward(Call& call) {
+  const Problem<Real> problem = validate<Real>(call);
+  const Index planes = problem.planes, channels = problem.channels, length = problem.length;
+  const Moments<Real>* moments = problem.moments;
+  const Real *x = problem.x, *weight = call.read<Real>(problem.weight);
+  const Real* upstream = call.read<Real>(call.cotangent(problem.input.axes()));
+  Real* grad_input = call.write<Real>(call.output(problem.input.axes()));
+  Real* grad_weight = call.write<Real>(call.output(problem.weight.axes()));
+  Real* grad_bias = call.write<Real>(call.output(problem.bias.axes()));
+
+  const Real* plain = plane_sums<Real>(
+      call, planes, length, OPCONFORM_LAMBDA(Index, Index i) { return upstream[i]; });
+  const Real* along = plane_sums<Real>(
+      call, planes, length,
+      OPCONFORM_LAMBDA(Index p, Index i) { return upstream[i] * moments[p].normalize(x[i]); });
+  call.parallel(
+      problem.input.size(), OPCONFORM_LAMBDA(Index i) {
+        const Index p = i / length;
+        const Real through_moments =
+            (plain[p] + moments[p].normalize(x[i]) * along[p]) / Real(length);
+        grad_input[i] =
+            weight[p % channels] * moments[p].inverse_deviation * (upstream[i] - through_moments);
+      });
+  call.parallel(
+      channels, OPCONFORM_LAMBDA(Index c) {
+        grad_weight[c] = grad_bias[c] = 0;
+        for (Index p = c; p < planes; p += channels) {
+          grad_weight[c] += along[p];
+          grad_bias[c] += plain[p];
+        }
+      });
+}
+
+OPCONFORM_FLOAT_OPERATOR(instance_norm, forward);
+OPCONFORM_FLOAT_OPERATOR(instance_norm_grad, backward);
+
+}  // namespace
+}  // namespace opconform
