@@ -1,0 +1,139 @@
+"""What all runtimes that read ONNX share: a model for each case, built without an exporter."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._backend import Adapter, NotRun, Runner
+from .._case import Case
+from .._dtypes import ONNX_CODES, Array, cast, dtype_name
+from .._native import NativeLibrary, encode_attributes, node_type
+from .._operator import Operator
+
+if TYPE_CHECKING:
+    from onnx import ModelProto, NodeProto, TensorProto
+
+Session = Callable[[Mapping[str, Array]], Sequence[Array]]
+
+
+class Graph:
+    """The first argument of an ONNX table's function, which adds nodes and returns the outputs.
+
+    The function's inputs are names of values, with "" for an absent one. The graph must hold for
+    all shapes of the same ranks.
+    """
+
+    def __init__(self, case: Case) -> None:
+        self.dtype = case.dtype
+        self.ranks = {name: tensor.ndim for name, tensor in case.tensors.items()}
+        self.opset = 19
+        self._nodes: list[NodeProto] = []
+        self._constants: list[TensorProto] = []
+
+    def node(
+        self, op_type: str, *inputs: str, outputs: int = 1, domain: str = "", **attributes: Any
+    ) -> Any:
+        """Gives the output's name, or a list of names if there are several."""
+        from onnx import helper, numpy_helper
+
+        names = [f"{op_type}_{len(self._nodes)}_{i}" for i in range(outputs)]
+        attributes = {
+            name: numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
+            for name, value in attributes.items()
+        }
+        present = list(inputs)
+        while present and not present[-1]:
+            present.pop()
+        self._nodes.append(helper.make_node(op_type, present, names, domain=domain, **attributes))
+        return names[0] if outputs == 1 else names
+
+    def constant(self, values: ArrayLike, dtype: str = "int64") -> str:
+        from onnx import numpy_helper
+
+        name = f"constant_{len(self._constants)}"
+        self._constants.append(numpy_helper.from_array(cast(values, dtype), name))
+        return name
+
+    def cast(self, value: str, dtype: str) -> str:
+        return self.node("Cast", value, to=ONNX_CODES[dtype])
+
+
+def build_model(call: Any, op: Operator, case: Case) -> ModelProto:
+    """Every extent is dynamic. The inputs have the case's names, the outputs the results'."""
+    from onnx import helper
+
+    graph = Graph(case)
+    if isinstance(call, NativeLibrary):
+        values = _add_own_nodes(graph, op, case)
+    else:
+        arguments = [name or "" for name in op.arguments({name: name for name in case.inputs})]
+        values = _as_list(call(graph, *arguments, **case.attrs))
+    # An output that is updated in place cannot keep its input's name.
+    results = {
+        f"{name}_updated" if name in case.inputs else name: dtype
+        for name, dtype in op.result_dtypes(case).items()
+    }
+    if len(values) != len(results):
+        raise ValueError(f"the table gave {len(values)} values for {', '.join(results)}")
+    _name_outputs(graph, dict(zip(results, values)))
+    inputs = [
+        helper.make_tensor_value_info(
+            name, ONNX_CODES[dtype_name(tensor)], [f"{name}_{axis}" for axis in range(tensor.ndim)]
+        )
+        for name, tensor in case.tensors.items()
+    ]
+    outputs = [helper.make_tensor_value_info(n, ONNX_CODES[t], None) for n, t in results.items()]
+    domains = sorted({node.domain for node in graph._nodes} - {""})
+    opsets = [helper.make_opsetid("", graph.opset), *(helper.make_opsetid(d, 1) for d in domains)]
+    return helper.make_model(
+        helper.make_graph(graph._nodes, op.name, inputs, outputs, graph._constants),
+        opset_imports=opsets,
+        ir_version=10,
+    )
+
+
+def _add_own_nodes(graph: Graph, op: Operator, case: Case) -> list[str]:
+    inputs = op.arguments({name: name for name in case.inputs})
+    while inputs[-1] is None:
+        inputs.pop()
+    # ONNX Runtime takes no gap among a custom node's inputs, so an empty bool tensor fills it.
+    inputs = [name or graph.node("Constant", value=np.zeros(0, bool)) for name in inputs]
+    options: dict[str, Any] = {"domain": "opconform", "attributes": encode_attributes(case.attrs)}
+    values = _as_list(graph.node(node_type(op.name), *inputs, outputs=len(op.outputs), **options))
+    if count := len(op.gradient_dtypes(case)):
+        grad_type = node_type(f"{op.name}_grad")
+        values += _as_list(graph.node(grad_type, *inputs, "cotangent", outputs=count, **options))
+    return values
+
+
+def _name_outputs(graph: Graph, values: Mapping[str, str]) -> None:
+    from onnx import helper
+
+    produced = {value for node in graph._nodes for value in node.output}
+    renamed = {value: name for name, value in values.items() if value in produced}
+    for node in graph._nodes:
+        node.input[:] = [renamed.get(value, value) for value in node.input]
+        node.output[:] = [renamed.get(value, value) for value in node.output]
+    for name, value in values.items():
+        if renamed.get(value) != name:
+            graph._nodes.append(helper.make_node("Identity", [renamed.get(value, value)], [name]))
+
+
+def _as_list(values: str | Sequence[str]) -> list[str]:
+    return [values] if isinstance(values, str) else list(values)
+
+
+class OnnxAdapter(Adapter):
+    """The base of an adapter for a runtime that reads ONNX, which need only define `load`."""
+
+    def load(self, model: bytes) -> Session | NotRun:
+        """Gives a function from the model's inputs, by name, to its outputs, in order."""
+        raise NotImplementedError
+
+    def prepare(self, call: Any, op: Operator, case: Case) -> Runner | NotRun:
+        session = self.load(build_model(call, op, case).SerializeToString())
+        return session if isinstance(session, NotRun) else lambda case: session(case.tensors)

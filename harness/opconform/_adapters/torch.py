@@ -1,0 +1,38 @@
+"""Eager PyTorch. A `call` is a NativeLibrary, or a function of tensors and attributes."""
+
+from typing import Any
+
+from .._backend import Adapter, Backend, NotRun, Runner
+from .._case import Case
+from .._native import NativeLibrary
+from .._operator import Operator
+
+
+class TorchAdapter(Adapter):
+    requires = ("torch",)
+    checks = ("gradients", "layouts", "memory", "registration")
+
+    def __init__(self, device: str = "cpu") -> None:
+        self.device = device
+
+    def unavailable(self, call: Any) -> str | None:
+        import torch
+
+        kind = torch.device(self.device).type
+        if kind == "cuda" and not torch.cuda.is_available():
+            return "torch finds no CUDA GPU"
+        return call.unavailable(kind) if isinstance(call, NativeLibrary) else None
+
+    def prepare(self, call: Any, op: Operator, case: Case) -> Runner | NotRun:
+        from .._torch import eager, library
+
+        if isinstance(call, NativeLibrary):
+            call = library.native_function(op, call)
+        return eager.prepare(call, op, case, self.device)
+
+
+BACKENDS = [
+    Backend("torch", TorchAdapter(), ["torch", "native"], own_code=True),
+    Backend("torch_builtin", TorchAdapter(), ["torch_builtin"]),
+    Backend("torch_cuda", TorchAdapter("cuda"), ["torch_cuda", "native"], own_code=True),
+]

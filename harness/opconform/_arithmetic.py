@@ -1,0 +1,47 @@
+"""The kinds of arithmetic that a backend may declare, and what each may cost in error."""
+
+import math
+from dataclasses import dataclass
+
+from ._dtypes import finfo, unit_roundoff
+
+NAMES = ("float32", "tf32", "16bit_intermediates", "16bit_throughout")
+FLOAT32_ROUNDOFF = 2.0**-24
+FINE_STEP = 32
+COARSE_STEP = 2
+
+
+@dataclass(frozen=True)
+class Precision:
+    roundoff: float
+    coarse_sums: bool = False
+    underflow: float = 0.0
+
+    @property
+    def coarse(self) -> bool:
+        return self.roundoff > FLOAT32_ROUNDOFF
+
+    @property
+    def step(self) -> float:
+        """The relative distance by which inputs are moved."""
+        return self.roundoff * (COARSE_STEP if self.coarse else FINE_STEP)
+
+    def summation_error(self, terms: int) -> float:
+        """Relative to the largest result, for sums of this many terms."""
+        if self.coarse_sums:
+            return (4 + math.sqrt(terms)) * self.roundoff
+        if self.coarse:
+            return 4 * self.roundoff + (32 + terms / 4) * FLOAT32_ROUNDOFF
+        return (32 + terms / 4) * self.roundoff
+
+
+def precision(arithmetic: str, dtype: str) -> Precision:
+    """A name loosens only the dtypes that it is about."""
+    if dtype == "float64":
+        return Precision(unit_roundoff(dtype))
+    if dtype == "float32" and arithmetic == "tf32":
+        return Precision(2.0**-10)  # Ten fraction bits, and the hardware may truncate.
+    if dtype in ("float16", "bfloat16") and arithmetic.startswith("16bit"):
+        underflow = float(finfo(dtype).smallest_subnormal)
+        return Precision(unit_roundoff(dtype), arithmetic == "16bit_throughout", underflow)
+    return Precision(FLOAT32_ROUNDOFF)

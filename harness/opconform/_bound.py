@@ -1,0 +1,171 @@
+"""The error bound of one case, derived from its reference alone. docs/verdict.md explains it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ._arithmetic import FINE_STEP, FLOAT32_ROUNDOFF, Precision
+from ._dtypes import FLOATS, Array, finfo, unit_roundoff
+from ._errors import DescriptionError, InvalidInput
+from ._rounding import Move
+
+# Slopes come from two runs this close together, so that a jump rarely falls between them.
+NUDGE = 2.0**-14
+SPREAD_FACTOR = 2
+NOISE_FACTOR = 16
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """All arrays have the result's shape."""
+
+    error: Array  # To the expected value, or to the nearest side of a jump.
+    bound: Array
+    undecided: Array
+
+    @property
+    def shares(self) -> Array:
+        """Error over bound: above 1 is wrong."""
+        shares = np.where(self.error == 0, 0.0, self.error / self.bound)
+        return np.where(self.undecided & np.isfinite(self.error), 0.0, shares)
+
+
+class ExpectedTensor:
+    """One result of the reference, and what its moved runs have shown so far."""
+
+    def __init__(
+        self,
+        name: str,
+        dtype: str,
+        want: Array,
+        precision: Precision,
+        terms: int,
+        independent_axes: Sequence[int] = (),
+        copied: bool = False,
+        uncertainty: Array | float = 0.0,
+    ) -> None:
+        self.name, self.dtype, self.copied = name, dtype, copied
+        self.want = want.astype(np.float64) if dtype in FLOATS else want
+        self._precision, self._terms, self._uncertainty = precision, terms, uncertainty
+        kept = {axis % max(want.ndim, 1) for axis in independent_axes}
+        self._slice = tuple(axis for axis in range(want.ndim) if axis not in kept)
+        self._moved: list[Array] = []
+        self._slope = self._noise = self._probe_distance = np.zeros(())
+
+    def observe(self, moved: Array, probe: Array, nudged: Array, single: Array) -> None:
+        """Takes one move: at the backend's step, at float32's, just past that, and in float32."""
+        self._moved.append(moved)
+        self._slope = np.fmax(self._slope, _finite(np.abs(nudged - probe)) / NUDGE)
+        self._noise = np.fmax(self._noise, _finite(np.abs(single - probe)))
+        self._probe_distance = np.fmax(self._probe_distance, np.abs(probe - self.want))
+
+    def compare(self, got: Array) -> Comparison:
+        if self.dtype not in FLOATS:
+            return self._compare_integers(got)
+        got, want = self._in_range(got.astype(np.float64)), self._in_range(self.want)
+        error = np.nan_to_num(np.abs(got - want), nan=np.inf, posinf=np.inf)
+        undecided = np.isnan(want)
+        error = np.where(undecided, 0.0, error)
+        if self.copied:
+            return Comparison(error, np.zeros(want.shape), undecided)
+        if not self._moved:
+            return Comparison(error, self._bound(_finite(np.abs(self.want))), undecided)
+
+        moved = self._in_range(np.stack(self._moved))
+        bound = self._bound(_finite(np.abs(np.stack([self.want, *self._moved]))).max(axis=0))
+        distance = np.abs(moved - want)
+        to_a_side = np.where(distance > bound / SPREAD_FACTOR, np.abs(moved - got), np.inf)
+        error = np.fmin(error, np.fmin.reduce(to_a_side, axis=0))
+        far_side = np.take_along_axis(moved, distance.argmax(axis=0)[None], axis=0)
+        third_side = (distance > bound) & (np.abs(moved - far_side) > 2 * bound)
+        return Comparison(error, bound, undecided | (third_side | np.isnan(moved)).any(axis=0))
+
+    def _compare_integers(self, got: Array) -> Comparison:
+        sides = np.stack([self.want, *([] if self.copied else self._moved)])
+        low, high = sides.min(axis=0), sides.max(axis=0)
+        error = np.where(
+            (sides == got).any(axis=0), 0.0, np.maximum(np.abs(got * 1.0 - self.want), 1)
+        )
+        return Comparison(error, np.zeros(got.shape), ((sides > low) & (sides < high)).any(axis=0))
+
+    def _bound(self, size: Array) -> Array:
+        precision = self._precision
+        largest = self._slice_max(size)
+        summation = precision.summation_error(self._terms) * largest
+        underflow = (4 + self._terms) * precision.underflow
+        storage = np.maximum(
+            unit_roundoff(self.dtype) * size, float(finfo(self.dtype).smallest_subnormal)
+        )
+        bound = summation + underflow + storage + self._uncertainty
+        if not self._moved:
+            return bound
+        # At a jump the float32 run may take the other side, and that is no noise.
+        smooth = self._probe_distance <= 4 * self._slope + FINE_STEP * FLOAT32_ROUNDOFF * largest
+        noise = self._slice_max(np.where(smooth, self._noise, 0.0))
+        scale = precision.step / _probe_step(precision)
+        return bound + scale * (SPREAD_FACTOR * self._slope + NOISE_FACTOR * noise)
+
+    def _slice_max(self, values: Array) -> Array:
+        return values.max(axis=self._slice, keepdims=True, initial=0.0)
+
+    def _in_range(self, values: Array) -> Array:
+        """Infinity counts as the first value past the dtype's range, as rounding has it."""
+        top = float(finfo(self.dtype).max)
+        if self.dtype != "float64":
+            top *= 1 + unit_roundoff(self.dtype) / 2
+        return np.clip(values, -top, top)
+
+
+Evaluate = Callable[[Move | None, type], Sequence[Array]]
+
+
+class Expectation:
+    """The outputs, or the gradients, of one case. Moved runs are made only on request."""
+
+    def __init__(
+        self, tensors: Sequence[ExpectedTensor], evaluate: Evaluate, precision: Precision
+    ) -> None:
+        self.tensors = tensors
+        self.pairs = 0
+        self._evaluate, self._precision = evaluate, precision
+
+    def refine(self, pairs: int) -> None:
+        for seed in range(self.pairs, pairs):
+            for sign in (1, -1):
+                self._move(seed, sign)
+        self.pairs = max(self.pairs, pairs)
+
+    def _move(self, seed: int, sign: int) -> None:
+        # float64's own step is too short to measure a slope in float64, so float32's is scaled.
+        step, probe_step = sign * self._precision.step, sign * _probe_step(self._precision)
+        probe = self._run(Move(seed, probe_step))
+        moved = probe if step == probe_step else self._run(Move(seed, step))
+        if moved is None:
+            return
+        probe = probe or moved
+        nudged = self._run(Move(seed, probe_step * (1 + NUDGE))) or probe
+        single = self._run(Move(seed, probe_step), np.float32) or probe
+        for tensor, *runs in zip(self.tensors, moved, probe, nudged, single):
+            tensor.observe(*runs)
+
+    def _run(self, move: Move, real: type = np.float64) -> Sequence[Array] | None:
+        """None where the move makes the case invalid or changes a shape."""
+        try:
+            results = self._evaluate(move, real)
+        except InvalidInput:
+            return None
+        except DescriptionError:
+            if real is np.float64:
+                raise
+            return None  # A reference need not work in float32.
+        fits = all(x.shape == tensor.want.shape for x, tensor in zip(results, self.tensors))
+        return results if fits else None
+
+
+def _probe_step(precision: Precision) -> float:
+    return max(precision.step, FINE_STEP * FLOAT32_ROUNDOFF)
+
+
+def _finite(values: Array) -> Array:
+    return np.where(np.isfinite(values), values, 0.0)

@@ -1,0 +1,238 @@
+"""The command line. Each command imports what it needs, so that --help is quick."""
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ._errors import UsageError, require_known
+from ._settings import PROFILES, Settings
+
+if TYPE_CHECKING:
+    from ._operator import Operator
+    from ._registry import Registry
+    from ._replay import Saved
+
+app = typer.Typer(
+    help="Check that operators compute the same function, and gradients, in every runtime.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+golden_app = typer.Typer(help="Verify and change golden files.", no_args_is_help=True)
+app.add_typer(golden_app, name="golden")
+
+Names = list[str] | None
+Operators = Annotated[Names, typer.Argument(metavar="[OP]...", help="Default: all.")]
+Files = Annotated[list[Path], typer.Argument(metavar="FILE...", readable=False)]
+Backends = Annotated[
+    Names, typer.Option("--backend", metavar="NAME", help="Repeats. Default: all.")
+]
+Plugins = Annotated[
+    Names, typer.Option("--plugin", metavar="MODULE", help="Load your operators and backends.")
+]
+Unpinned = Annotated[bool, typer.Option("--unpinned", help="Let known failures fail.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Allow stored values to change.")]
+
+_shared_plugins: list[str] = []
+
+
+@app.callback()
+def _before_any_command(plugins: Plugins = None) -> None:
+    _shared_plugins[:] = plugins or []
+
+
+def _load(plugins: Names) -> "Registry":
+    from ._registry import load_registry
+
+    registry = load_registry([*_shared_plugins, *(plugins or [])])
+    for module, error in registry.broken_plugins.items():
+        print(f"opconform: the plugin {module} failed to import: {error}", file=sys.stderr)
+    return registry
+
+
+@app.command()
+def run(
+    operators: Operators = None,
+    backends: Backends = None,
+    dtypes: Annotated[Names, typer.Option("--dtype", metavar="NAME", help="Repeats.")] = None,
+    checks: Annotated[Names, typer.Option("--check", metavar="NAME", help="Repeats.")] = None,
+    require: Annotated[
+        Names, typer.Option(metavar="NAME", help="Fail unless this backend compares. Repeats.")
+    ] = None,
+    profile: Annotated[str, typer.Option(metavar="NAME", help=" | ".join(PROFILES))] = "default",
+    seed: Annotated[
+        int | None, typer.Option(help="Default: 0, or a fresh one for nightly.")
+    ] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="DIR", file_okay=False, help="Write the report here.")
+    ] = None,
+    workers: Annotated[str | None, typer.Option("-n", metavar="WORKERS", help="Or auto.")] = None,
+    no_shrink: Annotated[
+        bool, typer.Option("--no-shrink", help="Leave failures as found.")
+    ] = False,
+    unpinned: Unpinned = False,
+    plugins: Plugins = None,
+) -> None:
+    """Run the conformance tests."""
+    import pytest
+
+    from ._checks import CHECKS
+    from ._dtypes import DTYPES
+
+    registry = _load(plugins)
+    options: dict[str, Iterable[object]] = {
+        "operator": [registry.operator(name).name for name in operators or []],
+        "backend": [registry.backend(name).name for name in backends or []],
+        "require": [registry.backend(name).name for name in require or []],
+        "dtype": _known("dtype", dtypes, DTYPES),
+        "check": _known("check", checks, CHECKS),
+        "profile": _known("profile", [profile], PROFILES),
+        "plugin": [*_shared_plugins, *(plugins or [])],
+        "seed": [] if seed is None else [seed],
+        "report": [report] if report else [],
+    }
+    arguments = [f"--conform-{name}={v}" for name, values in options.items() for v in values]
+    arguments += ["--conform-unpinned"] * unpinned + ["--conform-no-shrink"] * no_shrink
+    if workers:
+        if not (workers.isdigit() or workers == "auto"):
+            raise UsageError(f"-n takes a number or auto, not {workers!r}")
+        arguments += ["-p", "xdist.plugin", f"-n={workers}", "--dist=worksteal"]
+    # Nothing in the current folder or the environment may change what is tested.
+    os.environ.pop("PYTEST_ADDOPTS", None)
+    os.environ.pop("PYTEST_PLUGINS", None)
+    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    packaged = Path(__file__).parent / "_pytest" / "packaged"
+    status = pytest.main(
+        [
+            str(packaged / "conformance.py"),
+            *("-c", str(packaged / "pytest.ini"), "--noconftest", "--import-mode=importlib"),
+            *("-p", "opconform._plugin", "-p", "no:cacheprovider", "--assert=plain", "-q", "-rN"),
+            *arguments,
+        ]
+    )
+    if status == pytest.ExitCode.NO_TESTS_COLLECTED:
+        print("FAILED: nothing was compared: no test fits these options")
+        raise typer.Exit(1)
+    raise typer.Exit(min(int(status), 2))
+
+
+def _known(kind: str, names: Names, valid: Iterable[str]) -> list[str]:
+    for name in names or []:
+        require_known(kind, name, valid)
+    return names or []
+
+
+@app.command()
+def replay(
+    files: Files, backends: Backends = None, unpinned: Unpinned = False, plugins: Plugins = None
+) -> None:
+    """Run golden files, saved failures or JSON vectors."""
+    from ._replay import read_saved
+
+    registry = _load(plugins)
+    names = list(dict.fromkeys(_known("backend", backends, registry.backends) or registry.backends))
+    _replay_all(registry, read_saved(files, registry.operator), names, Settings(unpinned=unpinned))
+
+
+def _replay_all(
+    registry: "Registry", cases: Sequence["Saved"], backends: Sequence[str], settings: Settings
+) -> None:
+    from . import _replay
+    from ._failures import save_files
+    from ._results import FAILING
+    from ._session import Session
+
+    counts: Counter[str] = Counter()
+    compared = 0
+    with Session(registry, settings) as session:
+        for saved in cases:
+            _replay.require_usable(session, saved)
+        for saved in cases:
+            for name in backends:
+                result = _replay.replay(session, saved, registry.backend(name))
+                if result.failure:
+                    save_files(result.failure.files, settings.failure_folder)
+                counts["failed" if result.status in FAILING else result.status] += 1
+                compared += result.cases
+                message = f": {result.message}" if result.message else ""
+                print(f"{result.status}: {result.op} {saved.case.name} on {name}{message}")
+    skipped = counts.total() - counts["passed"] - counts["failed"]
+    if not (compared or counts["built"]):
+        print("FAILED: nothing was compared or built")
+    print(f"{counts['passed']} passed, {counts['failed']} failed, {skipped} skipped")
+    raise typer.Exit(1 if counts["failed"] or not (compared or counts["built"]) else 0)
+
+
+def _with_golden(registry: "Registry", names: Names) -> list["Operator"]:
+    if names:
+        return [registry.operator(name) for name in names]
+    return [op for op in registry.operators.values() if op.golden]
+
+
+@golden_app.command()
+def verify(operators: Operators = None, plugins: Plugins = None) -> None:
+    """Check that the references still give what the golden files hold."""
+    from ._casefile import golden_folder, read_golden
+    from ._replay import Saved
+
+    registry = _load(plugins)
+    cases = []
+    for op in _with_golden(registry, operators):
+        if not (golden := read_golden(op)):
+            raise UsageError(
+                f"{golden_folder(op)} has no golden files: run `opconform golden update`"
+            )
+        cases += [Saved(path, case, "golden") for path, case in golden.items()]
+    _replay_all(registry, cases, ["reference"], Settings())
+
+
+@golden_app.command()
+def update(
+    operators: Operators = None, overwrite: Overwrite = False, plugins: Plugins = None
+) -> None:
+    """Add the missing golden files, computed by the reference."""
+    from . import _golden
+
+    counts: Counter[str] = Counter()
+    for op in _golden.updatable(_with_golden(_load(plugins), operators), named=bool(operators)):
+        for line in _golden.update(op, overwrite):
+            counts[line.split()[0].rstrip(":")] += 1
+            print(line)
+    print(f"{counts['added']} added, {counts['changed']} changed, {counts['differs']} differ")
+    raise typer.Exit(1 if counts["differs"] else 0)
+
+
+@golden_app.command()
+def add(files: Files, overwrite: Overwrite = False, plugins: Plugins = None) -> None:
+    """Make golden files of saved failures or JSON vectors."""
+    from . import _golden
+    from ._replay import read_saved, require_usable
+    from ._session import Session
+
+    registry = _load(plugins)
+    with Session(registry, Settings()) as session:
+        for saved in read_saved(files, registry.operator):
+            require_usable(session, saved)
+            print(_golden.add(registry.operator(saved.case.op), saved.case, overwrite))
+
+
+@app.command("list")
+def list_support(plugins: Plugins = None) -> None:
+    """Show operators by backends, and why a backend is unavailable."""
+    from ._support import support_lines
+
+    print("\n".join(support_lines(_load(plugins))))
+
+
+def main() -> None:
+    try:
+        app(prog_name="opconform")
+    except (UsageError, OSError) as error:
+        print(f"opconform: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,73 @@
+"""Gradients by float64 differences of the reference."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ._case import Case
+from ._dtypes import Array
+from ._errors import InvalidInput
+from ._operator import Operator
+from ._reference import moved_cotangent, moved_inputs, outputs_at
+from ._rounding import Move, reference_run
+
+RELATIVE_STEP = 2.0**-20
+KINK = 2.0**-8  # Sides that differ by this share of the largest slope do not agree.
+
+
+def difference_gradients(
+    op: Operator, case: Case, elements: int, move: Move | None = None
+) -> list[tuple[Array, Array]]:
+    """Each input's gradient and its uncertainty, at a sample of this many elements.
+
+    The gradient is NaN, which means undecided, at the other elements and at kinks.
+    """
+    cotangent = moved_cotangent(case, move)
+    with reference_run(case.dtype, None if case.exact else move):
+        inputs = moved_inputs(op, case, np.float64)
+
+    def first_output() -> Array:
+        try:
+            output = outputs_at(op, case, {name: x.copy() for name, x in inputs.items()})[0]
+        except InvalidInput:
+            return np.full(cotangent.shape, np.nan)
+        return output if output.shape == cotangent.shape else np.full(cotangent.shape, np.nan)
+
+    rng = np.random.default_rng(case.seed)
+    with reference_run(case.dtype):
+        return [
+            _slopes(
+                first_output, cotangent, inputs[name], rng.permutation(inputs[name].size)[:elements]
+            )
+            for name in op.differentiable(case)
+        ]
+
+
+def _slopes(
+    evaluate: Callable[[], Array], cotangent: Array, x: Array, sample: Array
+) -> tuple[Array, Array]:
+    """Nudges x, which `evaluate` reads, one element at a time."""
+    base = evaluate()
+    finite = np.abs(x[np.isfinite(x)])
+    typical = (np.median(finite) if finite.any() else 0.0) or 1.0
+    size = np.abs(base[np.isfinite(base)]).max(initial=0.0) + finite.max(initial=0.0)
+    sides = np.full((2, x.size), np.nan)
+    rounding = np.zeros(x.size)
+    for i in sample:
+        value = x.flat[i]
+        step = RELATIVE_STEP * max(abs(value), typical)
+        # Unequal steps, or the two sides of an odd function would share one error.
+        for side, steps in enumerate((1, -2)):
+            x.flat[i] = value + steps * step
+            output = evaluate()
+            changed = output != base
+            change = (cotangent * (output - base))[changed]
+            sides[side, i] = change.sum() / (x.flat[i] - value)
+            touched = np.abs(cotangent[changed]).sum() + np.abs(cotangent).max(initial=0.0)
+            rounding[i] = max(rounding[i], 2.0**-48 * size * touched / step)
+        x.flat[i] = value
+    gap = np.abs(sides[0] - sides[1])
+    largest = np.fmax.reduce(np.abs(sides).min(axis=0), initial=0.0)
+    slopes = np.where(gap <= KINK * largest + rounding, sides.mean(axis=0), np.nan)
+    uncertainty = np.nan_to_num(4 * gap + rounding) + RELATIVE_STEP * largest
+    return slopes.reshape(x.shape), uncertainty.reshape(x.shape)

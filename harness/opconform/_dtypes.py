@@ -1,0 +1,50 @@
+"""The element types, by name."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array = NDArray[Any]
+
+FLOATS = ("float32", "float64", "float16", "bfloat16")
+INTEGERS = ("int32", "int64")
+DTYPES = FLOATS + INTEGERS
+
+ONNX_CODES = {"float32": 1, "int32": 6, "int64": 7, "float16": 10, "float64": 11, "bfloat16": 16}
+ONNX_DTYPES = {code: name for name, code in ONNX_CODES.items()}
+
+_NUMPY = {name: np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name) for name in DTYPES}
+_NAMES = {dtype: name for name, dtype in _NUMPY.items()}
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    return _NUMPY[name]
+
+
+def dtype_name(array: Array) -> str:
+    return _NAMES.get(array.dtype) or array.dtype.name
+
+
+def is_float(array: Array) -> bool:
+    return dtype_name(array) in FLOATS
+
+
+def cast(values: ArrayLike, dtype: str) -> Array:
+    """A contiguous copy, rounded to dtype."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.array(values, order="C").astype(_NUMPY[dtype])
+
+
+def widen(array: Array) -> Array:
+    """Floats as float64. Integers stay as they are, since float64 cannot hold them all."""
+    return array.astype(np.float64) if is_float(array) else array
+
+
+def finfo(dtype: str) -> Any:
+    return ml_dtypes.finfo(_NUMPY[dtype])
+
+
+def unit_roundoff(dtype: str) -> float:
+    return float(finfo(dtype).eps) / 2

@@ -1,0 +1,124 @@
+"""From a failed case to a small, confirmed and saved one."""
+
+import hashlib
+import shlex
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from ._backend import NotRun
+from ._case import Case
+from ._casefile import encode, write_atomically
+from ._checks import Check
+from ._corpus import Corpus
+from ._errors import InvalidInput
+from ._results import Failure
+from ._settings import FAILURE_FOLDER, Settings
+from ._subject import Death, Subject
+from ._verdict import Verdict
+from ._worker import Worker
+
+SHRINK_SECONDS = 20
+SHRINKING_PAIRS = 2  # A quick verdict while shrinking; what it finds is confirmed in full.
+CONFIRMATIONS = 8
+FUNCTION_BACKEND = "function"  # The backend of opconform.check.
+
+
+def investigate(
+    subject: Subject,
+    check: Check,
+    corpus: Corpus,
+    case: Case,
+    verdict: Verdict,
+    worker: Worker,
+    settings: Settings,
+) -> Failure:
+    def failure_in_a_new_worker(case: Case) -> Verdict | None:
+        worker.replace()  # A stray write may have spoilt the last one.
+        again = subject.attempt(check, case, worker, corpus.oracle)
+        return None if isinstance(again, NotRun) or not again.problem else again
+
+    confirmed = failure_in_a_new_worker(case)
+    verdict = confirmed or verdict
+    is_slow = isinstance(verdict, Death) and verdict.over_limit
+    if confirmed and case.choices and not is_slow and settings.shrink:
+        smaller = _smaller_failures(subject, check, corpus, case, verdict, worker, settings)
+        for candidate in smaller[:CONFIRMATIONS]:
+            if again := failure_in_a_new_worker(candidate):
+                case, verdict = replace(candidate, name="shrunk"), again
+                break
+    worker.replace()
+    return _describe(subject, check, case, verdict, settings, intermittent=confirmed is None)
+
+
+def _smaller_failures(
+    subject: Subject,
+    check: Check,
+    corpus: Corpus,
+    case: Case,
+    verdict: Verdict,
+    worker: Worker,
+    settings: Settings,
+) -> list[Case]:
+    """Those that fail in the same way, smallest first."""
+    from ._generate import shrink
+
+    found: list[Case] = []
+
+    def fails(base: Case) -> bool:
+        try:
+            candidate = subject.derive(check, corpus, base)
+            corpus.oracle.outputs(candidate)
+        except InvalidInput:
+            return False
+        if not settings.unpinned and subject.known_failure(candidate):
+            return False
+        outcome = subject.attempt(check, candidate, worker, corpus.oracle, SHRINKING_PAIRS)
+        if isinstance(outcome, NotRun) or not outcome.problem or _kind(outcome) != _kind(verdict):
+            return False
+        found.append(candidate)
+        return True
+
+    shrink(subject.op, case, fails, SHRINK_SECONDS)
+    found.reverse()  # Of equal sizes, the later is the simpler.
+    return sorted(found, key=lambda candidate: candidate.size)
+
+
+def _kind(verdict: Verdict) -> object:
+    return type(verdict), verdict.wrong_tensor is None
+
+
+def _describe(
+    subject: Subject,
+    check: Check,
+    case: Case,
+    verdict: Verdict,
+    settings: Settings,
+    intermittent: bool,
+) -> Failure:
+    backend = subject.backend.name
+    contents = encode(case, check.name)
+    digest = hashlib.sha256(contents).hexdigest()[:8]
+    name = f"{case.op}-{check.name}-{backend}-{case.dtype}-{digest}.safetensors"
+    path = settings.failure_folder.absolute() / name
+    if backend == FUNCTION_BACKEND:
+        replay = f"the same opconform.check call with cases=[{str(path)!r}]"
+    else:
+        flags = ["--unpinned"] if settings.unpinned else []
+        replay = shlex.join(["opconform", "replay", str(path), "--backend", backend, *flags])
+    lines = [
+        f"{verdict.problem}",
+        *(["intermittent: it did not fail again in a new process"] if intermittent else []),
+        f"case {case.name}: {case}",
+        f"replay: {replay}",
+    ]
+    return Failure(
+        check.name, case, "\n".join(lines), path, intermittent, verdict, {name: contents}
+    )
+
+
+def save_files(files: Mapping[str, bytes], folder: Path) -> None:
+    for name, contents in files.items():
+        write_atomically(folder / name, contents)
+    if files and folder == FAILURE_FOLDER:
+        (folder.parent / ".gitignore").write_text("*\n")

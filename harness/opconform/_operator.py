@@ -1,0 +1,192 @@
+"""The description of an operator, which drives every check."""
+
+from __future__ import annotations
+
+import re
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ._case import Case
+from ._dtypes import DTYPES, FLOATS, Array, cast, is_float
+from ._errors import DescriptionError, UsageError, require_known
+
+if TYPE_CHECKING:
+    from ._draw import Draw
+
+REQUIRED: Any = ...
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    _: KW_ONLY
+    grad: bool = False
+    dtype: str | None = None  # None is the dtype under test.
+    optional: bool = False
+    variadic: bool = False  # NAME_0, NAME_1 and so on.
+    # False for values that are only compared or copied, or whose rounding the reference states
+    # itself with `rounded`.
+    moved: bool = True
+
+
+@dataclass(frozen=True)
+class Output:
+    """An output with the name of an input is that input, updated in place."""
+
+    name: str
+    _: KW_ONLY
+    dtype: str | None = None  # None is the dtype under test.
+    copied: bool = False  # Holds only copies of its inputs, so it must match exactly.
+
+
+@dataclass(frozen=True)
+class Attribute:
+    """`type` is bool, int, float, int | float, str, list[int] or list[float]."""
+
+    name: str
+    type: Any
+    default: Any = REQUIRED
+    _: KW_ONLY
+    choices: Sequence[Any] = ()
+
+    def coerce(self, value: Any) -> Any:
+        if value is None and self.default is None:
+            return None
+        try:
+            return _coerce(value, self.type)
+        except (TypeError, OverflowError):
+            kind = self.type.__name__ if isinstance(self.type, type) else self.type
+            raise UsageError(f"the attribute {self.name} must be {kind}, not {value!r}") from None
+
+
+def _coerce(value: Any, kind: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if typing.get_origin(kind) is list and isinstance(value, list | tuple):
+        return [_coerce(item, typing.get_args(kind)[0]) for item in value]
+    if kind is str and isinstance(value, str):
+        return value
+    if kind is bool and value in (0, 1):
+        return bool(value)
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        if kind == int | float:
+            return value
+        if kind is float or (kind is int and value % 1 == 0):
+            return kind(value)
+    raise TypeError
+
+
+Changes = Mapping[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    """See docs/own-operator.md for each field."""
+
+    name: str
+    _: KW_ONLY
+    inputs: Sequence[Input]
+    outputs: Sequence[Output] = (Output("output"),)
+    attrs: Sequence[Attribute] = ()
+    reference: Callable[..., Any]
+    gradient: Callable[..., Any] | None = None
+    generator: Callable[[Draw], Mapping[str, Any]]
+    invalid: Mapping[str, Changes | Callable[[Case], Changes]] = field(default_factory=dict)
+    judge: Callable[[Case, Sequence[Array], float], str | None] | None = None
+    dtypes: Sequence[str] = FLOATS
+    accumulation: Callable[[Case], int] | None = None
+    independent_axes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    golden: Path | str | None = None
+
+    def __post_init__(self) -> None:
+        names = [self.name, *(x.name for x in self.inputs), *(x.name for x in self.attrs)]
+        for name in (*names, *(output.name for output in self.outputs)):
+            if not name.isidentifier():
+                raise DescriptionError(self.name, f"{name!r} is not an identifier")
+        if len({*names[1:], "cotangent"}) < len(names):
+            raise DescriptionError(
+                self.name, "inputs and attributes need distinct names, other than cotangent"
+            )
+        declared = [tensor.dtype for tensor in self.inputs] + [out.dtype for out in self.outputs]
+        for dtype in (*self.dtypes, *filter(None, declared)):
+            require_known("dtype", dtype, DTYPES)
+
+    def input(self, name: str) -> Input:
+        """The description of a case's input, such as feat_2 of the variadic feat."""
+        for spec in self.inputs:
+            if re.fullmatch(rf"{spec.name}_\d+" if spec.variadic else spec.name, name):
+                return spec
+        valid = [f"{spec.name}_0" if spec.variadic else spec.name for spec in self.inputs]
+        require_known(f"input of {self.name}", name, valid)
+        raise AssertionError("unreachable")
+
+    def arguments(self, inputs: Mapping[str, Any]) -> list[Any]:
+        """Inputs by name as positional arguments, with None for an absent optional one."""
+        arguments: list[Any] = []
+        for spec in self.inputs:
+            if spec.variadic:
+                arguments += [value for name, value in inputs.items() if self.input(name) is spec]
+            else:
+                arguments.append(inputs.get(spec.name))
+        return arguments
+
+    def differentiable(self, case: Case) -> list[str]:
+        return [n for n, tensor in case.inputs.items() if self.input(n).grad and is_float(tensor)]
+
+    def has_gradient(self, dtype: str) -> bool:
+        return any(spec.grad and (spec.dtype or dtype) in FLOATS for spec in self.inputs)
+
+    def output_dtypes(self, case: Case) -> dict[str, str]:
+        return {output.name: output.dtype or case.dtype for output in self.outputs}
+
+    def gradient_dtypes(self, case: Case) -> dict[str, str]:
+        names = [] if case.cotangent is None else self.differentiable(case)
+        return {f"grad_{name}": self.input(name).dtype or case.dtype for name in names}
+
+    def result_dtypes(self, case: Case) -> dict[str, str]:
+        """What a backend returns for the case, in order: outputs, then any gradients."""
+        return self.output_dtypes(case) | self.gradient_dtypes(case)
+
+    def complete_attrs(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        for name in given:
+            require_known(f"attribute of {self.name}", name, (spec.name for spec in self.attrs))
+        attrs = {}
+        for spec in self.attrs:
+            value = given.get(spec.name, spec.default)
+            if value is REQUIRED:
+                raise UsageError(f"the attribute {spec.name} of {self.name} is missing")
+            attrs[spec.name] = spec.coerce(value)
+        return attrs
+
+    def order_inputs(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        left = {name: value for name, value in given.items() if value is not None}
+        ordered = {}
+        for spec in self.inputs:
+            names = [spec.name]
+            if spec.variadic:
+                left |= {f"{spec.name}_{i}": x for i, x in enumerate(left.pop(spec.name, ()))}
+                count = sum(self.input(name) is spec for name in left)
+                names = [f"{spec.name}_{i}" for i in range(max(count, 1))]
+            for name in names:
+                if name in left:
+                    ordered[name] = left.pop(name)
+                elif not spec.optional:
+                    for unknown in left:
+                        self.input(unknown)
+                    raise UsageError(f"the input {name} of {self.name} is missing")
+        for unknown in left:
+            self.input(unknown)
+        return ordered
+
+    def case(self, dtype: str, /, **values: Any) -> Case:
+        """A case from inputs and attributes by name. Inputs are rounded to their dtype."""
+        attr_names = {spec.name for spec in self.attrs}
+        given = self.order_inputs({n: v for n, v in values.items() if n not in attr_names})
+        inputs = {name: cast(v, self.input(name).dtype or dtype) for name, v in given.items()}
+        attrs = self.complete_attrs({n: v for n, v in values.items() if n in attr_names})
+        return Case(self.name, dtype, inputs, attrs)

@@ -1,0 +1,1 @@
+"""The parts of the pytest plugin that only a project that uses opconform loads."""

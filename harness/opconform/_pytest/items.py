@@ -1,0 +1,75 @@
+"""A conformance test, and selecting tests by operator."""
+
+import base64
+import re
+import traceback
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from .._errors import UsageError
+from .._results import Result, fails_run
+from .._session import Session
+from .._subject import Subject
+
+
+class ConformanceItem(pytest.Item):
+    def __init__(
+        self, *, subject: Subject, check: str, runner: Callable[[], Session], **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.subject, self.check, self._runner = subject, check, runner
+        # Travels with the test's report, since an xdist worker may be on another machine.
+        self.parcel: dict[str, Any] | None = None
+
+    def runtest(self) -> None:
+        op, backend, dtype = self.subject.op, self.subject.backend, self.subject.dtype
+        try:
+            result = self._runner().result(op, backend, dtype, self.check)
+        except Exception as error:
+            # Even a fault of the harness needs a record, or the report would show only passes.
+            misused = isinstance(error, UsageError)
+            problem = str(error) if misused else traceback.format_exc()
+            result = Result(op.name, backend.name, dtype, self.check).add("failed", problem, 0)
+        else:
+            misused = False
+        files = result.failure.files if result.failure else {}
+        record = result.record()
+        self.parcel = {
+            "record": record,
+            "files": {name: base64.b64encode(data).decode() for name, data in files.items()},
+            "misused": misused,
+        }
+        reason = (
+            result.message if result.status == "failed" else f"{result.status}: {result.message}"
+        )
+        if fails_run(record, self.config.option.conform_require):
+            pytest.fail(reason, pytrace=False)
+        if result.status == "known_failure":
+            pytest.xfail(reason)
+        if result.status != "passed":
+            raise pytest.skip.Exception(reason, _use_item_location=True)
+
+    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
+        if isinstance(excinfo.value, pytest.fail.Exception):
+            return excinfo.value.msg
+        return super().repr_failure(excinfo, "short")
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, self.name
+
+
+def operators_of(item: pytest.Item, known: Collection[str]) -> set[str]:
+    """By its kind, its marker or, failing those, the longest operator name in its own name."""
+    if isinstance(item, ConformanceItem):
+        return {item.subject.op.name}
+    if marked := marked_operators(item):
+        return marked
+    named = [name for name in known if re.search(rf"(?<![a-z]){name}(?![a-z])", item.name)]
+    return {max(named, key=len)} if named else set()
+
+
+def marked_operators(item: pytest.Item) -> set[str]:
+    return {name for marker in item.iter_markers("operator") for name in marker.args}

@@ -1,0 +1,177 @@
+"""The state and hooks of a pytest run that has conformance tests."""
+
+import base64
+from collections.abc import Generator, Mapping
+from typing import Any
+
+import pytest
+
+from .._checks import CHECKS
+from .._dtypes import DTYPES
+from .._errors import UsageError, require_known
+from .._failures import save_files
+from .._registry import load_registry
+from .._report import write_report
+from .._results import Record, run_problems
+from .._session import Session
+from .._settings import FAILURE_FOLDER, PROFILES, Settings
+from .._subject import Subject
+from .._suite import Suite
+from .._summary import summary_lines
+from .items import ConformanceItem, marked_operators, operators_of
+
+BAD_USAGE = 2
+
+
+class Run:
+    def __init__(self, config: pytest.Config, seed: int) -> None:
+        self._config, self._option = config, config.option
+        self._records: list[Record] = []
+        self._problems: list[str] = []
+        self._misused = False
+        self._session: Session | None = None
+        report = self._option.conform_report
+        self._report = config.invocation_params.dir / report if report else None
+        try:
+            require_known("profile", self._option.conform_profile, PROFILES)
+            self._registry = load_registry(self._option.conform_plugin)
+        except UsageError as error:
+            pytest.exit(str(error), BAD_USAGE)
+        self._settings = Settings(
+            seed,
+            PROFILES[self._option.conform_profile],
+            shrink=not self._option.conform_no_shrink,
+            unpinned=self._option.conform_unpinned,
+            failure_folder=self._report / "failures" if self._report else FAILURE_FOLDER,
+        )
+
+    def items(self, collector: pytest.Collector, name: str, suite: Suite) -> list[pytest.Item]:
+        """In the order that lets backends share each case's reference."""
+        option = self._option
+        backends = option.conform_backend and option.conform_backend + option.conform_require
+        subjects = [
+            Subject(self._registry, op, backend, dtype)
+            for op in suite.operators
+            if _selected(op.name, option.conform_operator)
+            for dtype in op.dtypes
+            if _selected(dtype, option.conform_dtype)
+            for backend in self._registry.backends.values()
+            if _selected(backend.name, backends)
+        ]
+        return [
+            ConformanceItem.from_parent(
+                collector,
+                name=f"{name}[{subject.op.name}-{check}-{subject.backend.name}-{subject.dtype}]",
+                subject=subject,
+                check=check,
+                runner=self._runner,
+            )
+            for subject in subjects
+            for check in subject.checks()
+            if _selected(check, option.conform_check)
+        ]
+
+    def receive(self, parcel: Mapping[str, Any]) -> None:
+        if self._is_xdist_worker:
+            return
+        self._records.append(parcel["record"])
+        self._misused |= parcel["misused"]
+        files = {name: base64.b64decode(text) for name, text in parcel["files"].items()}
+        save_files(files, self._settings.failure_folder)
+
+    def pytest_report_header(self) -> str:
+        return f"opconform: profile {self._option.conform_profile}, seed {self._settings.seed}"
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        try:
+            self._require_known_names()
+        except UsageError as error:
+            if not self._is_xdist_worker:
+                pytest.exit(str(error), BAD_USAGE)
+            self._config.workeroutput["conform_error"] = str(error)  # type: ignore[attr-defined]
+            items.clear()
+        for item in items:
+            item.extra_keyword_matches.update(marked_operators(item))
+        name, known = self._option.keyword.strip(), self._registry.operators
+        if name in known:
+            others = [item for item in items if name not in operators_of(item, known)]
+            self._config.hook.pytest_deselected(items=others)
+            items[:] = [item for item in items if name in operators_of(item, known)]
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        error = getattr(node, "workeroutput", {}).get("conform_error")
+        if error and error not in self._problems:
+            self._problems.append(error)
+            self._misused = True
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        # Fork now, before another test can start CUDA or a thread pool in this process.
+        for item in [] if self._option.collectonly else session.items:
+            if isinstance(item, ConformanceItem):
+                self._runner().worker(item.subject.backend)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if isinstance(item, ConformanceItem) and report.when == "call":
+            report.conform, item.parcel = item.parcel, None  # type: ignore[attr-defined]
+        return report
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        option = self._option
+        if self._is_xdist_worker or option.collectonly or session.exitstatus == BAD_USAGE:
+            return
+        if (self._records or option.conform_require) and not self._misused:
+            self._problems += run_problems(self._records, option.conform_require)
+        if self._misused:
+            session.exitstatus = BAD_USAGE
+        elif self._problems:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        if self._report:
+            run = {"profile": option.conform_profile, "seed": self._settings.seed}
+            write_report(self._report, self._records, run, self._problems)
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if not (self._records or self._problems):
+            return
+        terminalreporter.section(self.pytest_report_header())
+        for line in summary_lines(self._records):
+            terminalreporter.line(line)
+        for module, error in self._registry.broken_plugins.items():
+            terminalreporter.line(f"the plugin {module} failed to import: {error}", yellow=True)
+        for problem in self._problems:
+            terminalreporter.line(f"FAILED: {problem}", red=True)
+        if self._report:
+            terminalreporter.line(f"report: {self._report / 'report.html'}")
+
+    def pytest_unconfigure(self) -> None:
+        if self._session:
+            self._session.close()
+
+    @property
+    def _is_xdist_worker(self) -> bool:
+        return hasattr(self._config, "workerinput")
+
+    def _runner(self) -> Session:
+        self._session = self._session or Session(self._registry, self._settings)
+        return self._session
+
+    def _require_known_names(self) -> None:
+        """Only after collection, since any conftest.py or test module may register more."""
+        option, registry = self._option, self._registry
+        for kind, names, valid in (
+            ("backend", option.conform_backend + option.conform_require, registry.backends),
+            ("operator", option.conform_operator, registry.operators),
+            ("dtype", option.conform_dtype, DTYPES),
+            ("check", option.conform_check, CHECKS),
+        ):
+            for name in names:
+                require_known(kind, name, valid)
+
+
+def _selected(name: str, wanted: list[str]) -> bool:
+    return not wanted or name in wanted

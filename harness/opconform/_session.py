@@ -1,0 +1,164 @@
+"""The core: an operator, a backend, a dtype and a check give a Result. It knows no pytest."""
+
+import functools
+from collections.abc import Iterable
+from typing import Self
+
+from ._backend import Backend, KnownFailure, NotRun
+from ._case import Case
+from ._checks import CHECKS, Check
+from ._corpus import Corpus
+from ._execute import serve
+from ._failures import investigate
+from ._operator import Operator
+from ._registry import Registry
+from ._results import Result
+from ._settings import Settings
+from ._subject import Subject
+from ._verdict import Verdict
+from ._worker import Died, Raised, Worker
+
+EXCUSED_PAIRS = 1  # A case that may fail anyway is not worth the whole bound.
+
+
+class Session:
+    """Owns a worker for each runtime. Workers see what was registered when they started."""
+
+    def __init__(
+        self, registry: Registry, settings: Settings, worker_type: type[Worker] = Worker
+    ) -> None:
+        self.registry, self.settings = registry, settings
+        self._worker_type = worker_type
+        self._workers: dict[tuple[str, ...], Worker] = {}
+        self._corpus: Corpus | None = None
+        self._unavailable: dict[tuple[str, str], str | None] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        while self._workers:
+            self._workers.popitem()[1].close()
+
+    def worker(self, backend: Backend) -> Worker:
+        runtime = tuple(backend.adapter.requires[:1])
+        if runtime not in self._workers:
+            self._workers[runtime] = self._worker_type(functools.partial(serve, self.registry))
+        return self._workers[runtime]
+
+    def corpus(self, op: Operator, dtype: str) -> Corpus:
+        """Only the latest is kept, so ask for results by operator and dtype."""
+        if self._corpus is None or (self._corpus.op, self._corpus.dtype) != (op, dtype):
+            self._corpus = Corpus(op, dtype, self.settings)
+        return self._corpus
+
+    def result(
+        self,
+        op: Operator,
+        backend: Backend,
+        dtype: str,
+        check_name: str,
+        cases: Iterable[Case] | None = None,
+    ) -> Result:
+        """Runs the check's own cases, or the given ones, up to the first failure."""
+        subject, check = Subject(self.registry, op, backend, dtype), CHECKS[check_name]
+        result = Result(op.name, backend.name, dtype, check_name)
+        if reason := subject.why_unsupported(check):
+            return result.add("unsupported", reason, cases=0)
+        if reason := self.why_unavailable(subject, check, result.versions):
+            return result.add("unavailable", reason, cases=0)
+        pins = [] if self.settings.unpinned else subject.known_failures
+        if cases is None:
+            cases = subject.cases(check, self.corpus(op, dtype))
+        else:
+            pins = []
+        for case in cases:
+            self._try(subject, check, case, result)
+            if result.failure:
+                return result
+        for pin in pins:
+            if (pin.check, pin.dtype) == (check_name, dtype):
+                self._try_pin(subject, check, pin, result)
+        return (
+            result
+            if result.reasons
+            else result.add("unsupported", f"there are no {check_name} cases", cases=0)
+        )
+
+    def why_unavailable(
+        self, subject: Subject, check: Check, versions: dict[str, str]
+    ) -> str | None:
+        assert subject.implementation is not None
+        backend, worker = subject.backend, self.worker(subject.backend)
+        for module in (
+            *backend.adapter.requires,
+            *subject.implementation.requires,
+            *check.requires,
+        ):
+            problem, version = worker.load(module)
+            if problem:
+                return problem
+            if version:
+                versions[module] = version
+        key = (backend.name, subject.op.name)
+        if key not in self._unavailable:
+            try:
+                self._unavailable[key] = worker.call(*key, None, patience=10)
+            except (Died, Raised) as error:
+                self._unavailable[key] = f"looking for the runtime failed: {error}"
+        return self._unavailable[key]
+
+    def _try(self, subject: Subject, check: Check, case: Case, result: Result) -> None:
+        corpus, worker = self.corpus(subject.op, subject.dtype), self.worker(subject.backend)
+        pin = None if self.settings.unpinned else subject.known_failure(case)
+        if pin and pin.check == "invalid":
+            # Each would cost a crash or a hang. The pinned input stands for them.
+            result.add("unsupported", f"left out for a known failure: {pin.reason}")
+            return
+        pairs = [EXCUSED_PAIRS] if pin else []
+        outcome = subject.attempt(check, case, worker, corpus.oracle, *pairs)
+        if isinstance(outcome, NotRun):
+            result.add(outcome.status, outcome.reason)
+            return
+        result.corners.update(case.corners)
+        if outcome.problem and pin:
+            result.add("known_failure", pin.reason)
+        elif outcome.problem:
+            result.failure = investigate(
+                subject, check, corpus, case, outcome, worker, self.settings
+            )
+            result.add("failed", result.failure.message)
+            if outcome.elements:
+                result.worst_share = min(outcome.worst_share, 1e300)  # JSON has no infinity.
+        else:
+            _count_pass(result, outcome)
+
+    def _try_pin(self, subject: Subject, check: Check, pin: KnownFailure, result: Result) -> None:
+        worker, oracle = self.worker(subject.backend), self.corpus(subject.op, subject.dtype).oracle
+        case = pin.pinned_case(subject.op)
+        if not pin.when(case):
+            result.add("failed", f"the pinned input does not meet its condition: {pin.reason}", 0)
+            return
+        outcome = subject.attempt(check, case, worker, oracle)
+        worker.replace()
+        if isinstance(outcome, NotRun):
+            result.add(outcome.status, outcome.reason)
+        elif outcome.problem:
+            result.add("known_failure", pin.reason)
+        elif pin.was_seen_on(result.versions):
+            result.add(
+                "failed", f"the pinned input of a known failure passes: {pin.reason}\n{case}"
+            )
+        else:
+            result.notes.append(f"a known failure does not show on this version: {pin.reason}")
+            _count_pass(result, outcome)
+
+
+def _count_pass(result: Result, verdict: Verdict) -> None:
+    result.add("passed" if verdict.telling else "inconclusive")
+    result.worst_share = max(result.worst_share, verdict.worst_share)
+    result.elements += verdict.elements
+    result.undecided += verdict.undecided

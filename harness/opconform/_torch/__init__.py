@@ -1,0 +1,1 @@
+"""The modules that import torch. Nothing imports them before torch is wanted."""

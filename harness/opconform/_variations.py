@@ -1,0 +1,95 @@
+"""Variations on a generated case: other memory layouts, and other calls before it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ._buffers import LAYOUTS
+from ._case import Case
+from ._corpus import Corpus
+from ._dtypes import Array
+from ._errors import InvalidInput
+
+SHAPE_CHANGES = 3
+
+
+def with_layouts(corpus: Corpus, case: Case) -> Case:
+    """Each tensor is laid out on its own, and often only one of them is not contiguous."""
+    rng = np.random.default_rng([case.seed, 2])
+    names = list(case.tensors)
+    chosen = names if rng.random() < 0.5 else [names[rng.integers(len(names))]]
+    layouts = {name: LAYOUTS[rng.integers(len(LAYOUTS))] for name in chosen}
+    for name in [name for name in layouts if layouts[name] == "broadcast"]:
+        if (constant := _constant_along_an_axis(corpus, case, name, rng)) is None:
+            layouts[name] = "sliced"
+        else:
+            case = constant
+    return replace(case, layouts=layouts)
+
+
+def _constant_along_an_axis(
+    corpus: Corpus, case: Case, name: str, rng: np.random.Generator
+) -> Case | None:
+    """None where that would make the case invalid, or mean another output shape."""
+    tensor = case.tensors[name]
+    axes = [axis for axis, extent in enumerate(tensor.shape) if extent > 1]
+    if not axes or not tensor.size or name in corpus.op.output_dtypes(case):
+        return None
+    first: Array = tensor.take([0], axes[rng.integers(len(axes))])
+    constant = np.broadcast_to(first, tensor.shape).copy()
+    if name == "cotangent":
+        return replace(case, cotangent=constant)
+    # Mixing up the columns of an exact case could spoil what made it exact.
+    changed = replace(case.with_values(**{name: constant}), exact=False)
+    try:
+        same_shape = corpus.oracle.outputs(changed)[0].shape == corpus.oracle.outputs(case)[0].shape
+    except InvalidInput:
+        return None
+    return changed if same_shape else None
+
+
+def with_history(corpus: Corpus, case: Case) -> Case:
+    """The case again, after itself, other data, other shapes and other attributes."""
+    others = list(_neighbours(corpus, case))
+    if case.cotangent is not None:
+        others = [corpus.with_cotangent(other) for other in others]
+    return replace(case, history=(case, *others))
+
+
+def _neighbours(corpus: Corpus, case: Case) -> Iterator[Case]:
+    """Found by drawing again with one of the generator's choices changed."""
+    from ._generate import redraw
+
+    def changed(base: Case, position: int) -> Case | None:
+        choices = list(base.choices)
+        if position >= len(choices) or not isinstance(choice := choices[position], int):
+            return None
+        step = 1 if position == 0 else int(rng.choice((-1, 1, 1)))
+        choices[position] = not choice if isinstance(choice, bool) else choice + step
+        other = redraw(corpus.op, case.dtype, choices)
+        return other if other and _ranks(other) == _ranks(case) else None
+
+    rng = np.random.default_rng([case.seed, 3])
+    reseeded = changed(case, 0)  # The first choice is the seed of the data.
+    if reseeded is None:
+        return
+    yield reseeded
+    reshaped, other_attrs, changes = reseeded, None, 0
+    for position in 1 + rng.permutation(len(case.choices) - 1):
+        other = changed(reshaped, position) if changes < SHAPE_CHANGES else None
+        if other and other.attrs == case.attrs and _shapes(other) != _shapes(reshaped):
+            reshaped, changes = other, changes + 1
+        elif other_attrs is None and (other := changed(reseeded, position)):
+            other_attrs = (
+                other if other.attrs != case.attrs and _shapes(other) == _shapes(case) else None
+            )
+    yield from filter(None, (reshaped if changes else None, other_attrs))
+
+
+def _shapes(case: Case) -> dict[str, tuple[int, ...]]:
+    return {name: tensor.shape for name, tensor in case.inputs.items()}
+
+
+def _ranks(case: Case) -> dict[str, int]:
+    return {name: tensor.ndim for name, tensor in case.inputs.items()}

@@ -1,0 +1,261 @@
+"""A process to run kernels in, so that a crash or a hang is only a failed case.
+
+A template process imports the runtime once and forks each worker, which makes replacing one cheap.
+"""
+
+import contextlib
+import ctypes
+import faulthandler
+import importlib
+import os
+import resource
+import signal
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from multiprocessing import Pipe, reduction
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from ._errors import describe_error
+from ._limits import CASE_SECONDS, WORKER_BYTES
+
+IMPORT_SECONDS = 300
+POLL_SECONDS = 0.05
+SHOWN_BYTES = 3000
+PR_SET_PDEATHSIG = 1
+
+Handler = Callable[..., Any]
+
+
+class Raised(Exception):
+    """The handler raised. The worker still runs."""
+
+
+class Died(Exception):
+    """The worker crashed, and is gone."""
+
+
+class OverLimit(Died):
+    """The worker took too much time or memory, and was killed."""
+
+
+class Worker:
+    def __init__(self, handler: Handler) -> None:
+        self._handler = handler
+        self._imports: dict[str, tuple[str | None, str]] = {}
+        self._process: tuple[int, Connection] | None = None
+        self._template: tuple[int, Connection] | None = None
+        # Runtimes print much on invalid input. Only what a failing call prints is shown.
+        self._output = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        self._start_template()
+
+    def load(self, module: str) -> tuple[str | None, str]:
+        """Imports a module for all later calls. Gives why that failed, or None, and its version."""
+        if module not in self._imports:
+            self.replace()
+            try:
+                self._imports[module] = self._ask_template("import", module)
+            except Died:
+                self._imports[module] = (f"importing {module} crashes or hangs", "")
+        return self._imports[module]
+
+    def call(self, *request: Any, patience: float = 1) -> Any:
+        """The handler's answer. `patience` multiplies the time limit."""
+        pid, connection = self._process or self._start_process()
+        self._output.truncate(0)
+        try:
+            connection.send(request)
+            self._await_answer(pid, connection, CASE_SECONDS.value * patience)
+            succeeded, answer = connection.recv()
+        except (EOFError, OSError):
+            raise Died(f"crashed: the process {_describe_exit(self.replace())}") from None
+        except BaseException:
+            self.replace()
+            raise
+        if not succeeded:
+            raise Raised(answer)
+        return answer
+
+    def printed(self) -> str:
+        """The start of what the last call wrote to stdout and stderr."""
+        return os.pread(self._output.fileno(), SHOWN_BYTES, 0).decode(errors="replace").strip()
+
+    def replace(self) -> int:
+        """Ends the process, if there is one, and gives its exit code. The next call starts anew."""
+        if self._process is None:
+            return 0
+        (pid, connection), self._process = self._process, None
+        _kill(pid)
+        connection.close()
+        return int(self._ask_template("reap", pid))
+
+    def close(self) -> None:
+        with contextlib.suppress(Died):
+            self.replace()
+        self._stop_template()
+        self._output.close()
+
+    def _await_answer(self, pid: int, connection: Connection, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while not connection.poll(POLL_SECONDS):
+            if _resident_bytes(pid) - self._inherited_bytes > WORKER_BYTES.value:
+                raise OverLimit(f"ran out of memory: it went over {WORKER_BYTES}")
+            if time.monotonic() > deadline:
+                raise OverLimit(f"hung: it timed out at {CASE_SECONDS}")
+
+    def _start_template(self) -> tuple[int, Connection]:
+        ours, theirs = Pipe()
+        output = self._output.fileno()
+        self._template = _fork(lambda: _serve_template(theirs, self._handler, output), ours), ours
+        theirs.close()
+        for module, (problem, _) in self._imports.items():
+            if problem is None:
+                self._ask_template("import", module)
+        return self._template
+
+    def _stop_template(self) -> None:
+        if self._template is not None:
+            (pid, connection), self._template = self._template, None
+            _kill(pid)
+            connection.close()
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(pid, 0)
+
+    def _start_process(self) -> tuple[int, Connection]:
+        ours, theirs = Pipe()
+        with theirs:
+            self._process = self._ask_template("fork", None, theirs), ours
+        assert self._template is not None
+        self._inherited_bytes = _resident_bytes(self._template[0])
+        return self._process
+
+    def _ask_template(self, verb: str, argument: Any, handle: Connection | None = None) -> Any:
+        pid, connection = self._template or self._start_template()
+        try:
+            connection.send((verb, argument))
+            if handle:
+                reduction.send_handle(connection, handle.fileno(), pid)
+            if not connection.poll(IMPORT_SECONDS):
+                raise TimeoutError
+            return connection.recv()
+        except BaseException as error:
+            self._stop_template()
+            if isinstance(error, EOFError | OSError):
+                raise Died("crashed: the process that starts workers is gone") from None
+            raise
+
+
+class InProcess(Worker):
+    """Runs the handler in the caller, unprotected, for where a fork cannot work."""
+
+    def __init__(self, handler: Handler) -> None:
+        self._handler = handler
+
+    def printed(self) -> str:
+        return ""
+
+    def replace(self) -> int:
+        return 0
+
+    def close(self) -> None:
+        pass
+
+    def load(self, module: str) -> tuple[str | None, str]:
+        return _import(module)
+
+    def call(self, *request: Any, patience: float = 1) -> Any:
+        try:
+            return self._handler(*request)
+        except Exception as error:
+            raise Raised(describe_error(error)) from error
+
+
+def _fork(serve: Callable[[], None], parent_end: Connection) -> int:
+    _flush()
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        pid = os.fork()
+    if pid:
+        # Its own group, so that whatever it starts is killed with it.
+        with contextlib.suppress(ProcessLookupError):
+            os.setpgid(pid, pid)
+        return pid
+    try:
+        parent_end.close()
+        if sys.platform == "linux":
+            ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+        serve()
+    finally:
+        os._exit(0)  # Destructors of inherited objects may hang, and are the parent's to run.
+
+
+def _serve_template(connection: Connection, handler: Handler, output: int) -> None:
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    sys.stdout = sys.stderr = open(1, "w", buffering=1, errors="replace")  # noqa: SIM115
+    faulthandler.disable()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    warnings.simplefilter("ignore")  # The caller's filters could turn them into failures.
+    while True:
+        verb, argument = connection.recv()
+        if verb == "import":
+            connection.send(_import(argument))
+        elif verb == "reap":
+            connection.send(os.waitstatus_to_exitcode(os.waitpid(argument, 0)[1]))
+        else:
+            with Connection(reduction.recv_handle(connection)) as theirs:
+                pid = _fork(lambda: _serve_calls(theirs, handler), connection)
+            connection.send(pid)
+
+
+def _serve_calls(connection: Connection, handler: Handler) -> None:
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)  # Or it hangs in the thread pool that it inherited.
+    while True:
+        request = connection.recv()
+        try:
+            answer = True, handler(*request)
+        except BaseException as error:
+            answer = False, describe_error(error)
+        _flush()
+        connection.send(answer)
+
+
+def _import(module: str) -> tuple[str | None, str]:
+    try:
+        return None, str(getattr(importlib.import_module(module), "__version__", ""))
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
+            return f"{error.name} is not installed", ""
+        return f"importing {module} raised {describe_error(error)}", ""
+
+
+def _flush() -> None:
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        with contextlib.suppress(ValueError, OSError):
+            stream.flush()
+
+
+def _kill(pid: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, signal.SIGKILL)
+
+
+def _resident_bytes(pid: int) -> int:
+    """Zero where there is no /proc."""
+    try:
+        fields: Sequence[str] = Path(f"/proc/{pid}/statm").read_text().split()
+    except OSError:
+        return 0
+    return int(fields[1]) * resource.getpagesize()
+
+
+def _describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exited with status {code}"
+    hint = ", perhaps for want of memory" if -code == signal.SIGKILL else ""
+    return f"was killed by {signal.Signals(-code).name} ({signal.strsignal(-code)}){hint}"
