@@ -1,0 +1,104 @@
+"""nms: the boxes that no better box overlaps too much."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opconform import Array, Attribute, Case, Draw, Input, Operator, Output, as_stored, require
+
+from ._box_cases import draw_boxes, draw_iou_threshold, draw_score_threshold, draw_scores
+from ._paths import GOLDEN
+from ._suppression import (
+    first_difference,
+    follow_greedy_pass,
+    greedy_pass,
+    upright_overlap,
+    visiting_order,
+)
+
+
+def _candidates(scores: Array, score_threshold: float) -> Array:
+    return visiting_order(scores, (scores > as_stored(score_threshold)) | (score_threshold <= 0))
+
+
+def _outputs(boxes: Array, scores: Array, kept: list[int], max_num: int) -> tuple[Array, Array]:
+    indices = np.array(kept[:max_num] if max_num > 0 else kept, np.int64)
+    return np.column_stack([boxes, scores])[indices], indices
+
+
+def reference(
+    boxes: Array,
+    scores: Array,
+    *,
+    iou_threshold: float,
+    offset: int,
+    score_threshold: float,
+    max_num: int,
+) -> tuple[Array, Array]:
+    require(
+        scores.ndim == 1 and boxes.shape == (len(scores), 4), "boxes must be [N, 4], scores [N]"
+    )
+    iou = upright_overlap(boxes, offset).iou
+    kept = greedy_pass(_candidates(scores, score_threshold), iou, iou_threshold)
+    return _outputs(boxes, scores, kept, max_num)
+
+
+def judge(case: Case, outputs: Sequence[Array], roundoff: float) -> str | None:
+    dets, indices = outputs
+    overlap = upright_overlap(case["boxes"], case["offset"], 0 if case.exact else roundoff)
+    order = _candidates(case["scores"], case["score_threshold"])
+    kept = follow_greedy_pass(order, overlap, case["iou_threshold"], indices.tolist())
+    want_dets, want_indices = _outputs(case["boxes"], case["scores"], kept, case["max_num"])
+    return first_difference("indices", indices, want_indices) or first_difference(
+        "dets", dets, want_dets
+    )
+
+
+def generator(draw: Draw) -> dict[str, Any]:
+    draw.corner("exact_thresholds", 0.3, exact=True)
+    (count,) = draw.shape(boxes=40, empty=["boxes"], ones=0.03)
+    offset = draw.choice(0, 1)
+    boxes, scores = draw_boxes(draw, count, offset), draw_scores(draw, count)
+    iou_threshold = draw_iou_threshold(draw)
+    score_threshold = (
+        draw_score_threshold(draw, scores) if draw.flag(0.4) else draw.choice(0, 0, -0.5)
+    )
+    max_num = draw.choice(-1, 0, -1, 2, 3, 7, count, 2**32 + 1)
+
+    order = _candidates(draw.stored(scores), float(draw.stored(score_threshold)))
+    kept = greedy_pass(order, upright_overlap(draw.stored(boxes), offset).iou, iou_threshold)
+    shown = kept[:max_num] if max_num > 0 else kept
+    if len(shown) > 1 and shown != order[: max_num if max_num > 0 else None].tolist():
+        draw.note("suppresses")
+    return {
+        "boxes": boxes,
+        "scores": scores,
+        "iou_threshold": iou_threshold,
+        "offset": offset,
+        "score_threshold": score_threshold,
+        "max_num": max_num,
+    }
+
+
+nms = Operator(
+    "nms",
+    inputs=[Input("boxes", moved=False), Input("scores", moved=False)],
+    outputs=[Output("dets", copied=True), Output("indices", dtype="int64")],
+    attrs=[
+        Attribute("iou_threshold", float),
+        Attribute("offset", int, 0, choices=[0, 1]),
+        Attribute("score_threshold", float, 0.0),
+        Attribute("max_num", int, -1),
+    ],
+    reference=reference,
+    judge=judge,
+    generator=generator,
+    invalid={
+        "inverted_x": lambda case: {"boxes": case["boxes"][:, [2, 1, 0, 3]]},
+        "inverted_y": lambda case: {"boxes": case["boxes"][:, [0, 3, 2, 1]]},
+        "negative_threshold": {"iou_threshold": -0.25},
+        "threshold_above_one": {"iou_threshold": 1.5},
+    },
+    golden=GOLDEN,
+)

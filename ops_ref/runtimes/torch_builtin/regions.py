@@ -1,0 +1,60 @@
+from typing import Any
+
+import numpy as np
+
+from opconform import Case, KnownFailure, Unsupported, implements, register
+
+from .._versions import TORCHVISION
+from . import BACKEND, no_kernel, sums_in_16_bits
+
+
+@implements("torch_builtin", "roi_align", requires=["torchvision"])
+def roi_align(input: Any, rois: Any, **attrs: Any) -> Any:
+    import torch
+
+    # torchvision.ops.roi_align swaps in a compiled Python version in deterministic mode.
+    return torch.ops.torchvision.roi_align(
+        input,
+        rois,
+        attrs["spatial_scale"],
+        attrs["output_height"],
+        attrs["output_width"],
+        attrs["sampling_ratio"],
+        attrs["aligned"],
+    )
+
+
+def has_unsafe_regions(case: Case) -> bool:
+    """An image index out of range, or a coordinate that is not finite or overflows an int."""
+    input, rois = case["input"], case["rois"].astype(np.float64)
+    if rois.ndim != 2 or not rois.size:
+        return False
+    return not (
+        (np.abs(rois) < 2**14).all() and ((rois[:, 0] >= 0) & (rois[:, 0] < len(input))).all()
+    )
+
+
+register(
+    no_kernel("roi_align", "bfloat16"),
+    sums_in_16_bits("roi_align"),
+    Unsupported(
+        BACKEND,
+        "roi_align",
+        "torchvision has only the mean",
+        when=lambda c: c["pool_mode"] != "avg",
+    ),
+    KnownFailure(
+        BACKEND,
+        "roi_align",
+        "torchvision does not check regions, and reads out of bounds",
+        when=has_unsafe_regions,
+        pinned={
+            "input": np.ones((1, 1, 64, 64)),
+            "rois": [[1e6, 0, 0, 1, 1]],
+            "output_height": 1,
+            "output_width": 1,
+        },
+        check="invalid",
+        versions=TORCHVISION,
+    ),
+)

@@ -1,0 +1,55 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Runs the command line in an empty folder, as a user would."""
+
+    def run(*arguments, env=None):
+        return subprocess.run(
+            [sys.executable, "-m", "opconform", *map(str, arguments)],
+            cwd=tmp_path,
+            env=os.environ | (env or {}),
+            capture_output=True,
+            text=True,
+            timeout=900,
+        )
+
+    return run
+
+
+@pytest.fixture
+def read_results():
+    return lambda folder: json.loads((folder / "report.json").read_text())["results"]
+
+
+@pytest.fixture
+def kernel():
+    """Calls one of our kernels on nested lists, and gives nested lists."""
+    import torch
+
+    import opconform
+
+    def call(name, *inputs, dtype=torch.float32, **attrs):
+        tensors = [x if torch.is_tensor(x) else torch.tensor(x, dtype=dtype) for x in inputs]
+        result = opconform.torch_function(name)(*tensors, **attrs)
+        return [x.tolist() for x in result] if isinstance(result, tuple) else result.tolist()
+
+    return call
+
+
+@pytest.fixture
+def samples():
+    """Seeded float64 cases from an operator's own generator, as (inputs, attributes)."""
+    from opconform._generate import generate
+
+    def draw(op, count=20):
+        cases = list(generate(op, "float64", seed=0, count=count))
+        return [(op.arguments(case.inputs), dict(case.attrs)) for case in cases]
+
+    return draw
