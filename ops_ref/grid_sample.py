@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opconform import Array, Attribute, Draw, Input, Operator, require, rounded
+from opconform import Array, Attribute, Draw, Input, Operator, require, rounded, slack
 
 from ._bilinear import zero_extended, zero_extended_slopes
 from ._paths import GOLDEN
@@ -21,13 +21,14 @@ def _axis(g: Array, extent: int, mode: str, padding_mode: str, align_corners: bo
     low, length = (0.0, extent - 1) if align_corners else (-0.5, extent)
     t = rounded(low + (g + 1) * length / 2, length)
     slope = np.full_like(t, length / 2)
+    margin = slack(t, length) / 2  # Rounding may land exactly on the rim, where the slope is 0.
     if padding_mode == "reflection" and length > 0:
         m = (t - low) % (2 * length)
         t = low + np.minimum(m, 2 * length - m)
         slope = np.where(m > length, -slope, slope)
     if padding_mode != "zeros":
         t = np.clip(t, 0, extent - 1)
-        slope = slope * ((t > 0) & (t < extent - 1))
+        slope = slope * ((t > margin) & (t < extent - 1 - margin))
     if mode == "nearest":
         t, slope = np.round(t), 0 * slope
     return Axis(zero_extended(t, extent), zero_extended_slopes(t, extent) * slope[..., None])

@@ -17,7 +17,10 @@ def _normalize(input: Array, weight: Array, bias: Array, eps: float) -> tuple[Ar
     require(eps > 0, "eps must be positive")
     require(math.prod(input.shape[2:]) >= 2, "each (n, c) must have at least two elements")
     x = input.reshape(*input.shape[:2], math.prod(input.shape[2:]))
-    mean = rounded(x.mean(axis=-1, keepdims=True))
+    # The error of a serial sum grows with its length, and a constant channel shows all of it.
+    mean = rounded(
+        x.mean(axis=-1, keepdims=True), np.abs(x).mean(-1, keepdims=True) * x.shape[-1] / 128
+    )
     scale = 1 / np.sqrt(np.square(x - mean).mean(axis=-1, keepdims=True) + eps)
     # A kernel may fold this into x * a + b, whose terms are as large as mean * scale.
     return rounded((x - mean) * scale, np.abs(mean) * scale), scale

@@ -28,6 +28,10 @@ class Adapter(Protocol):
         """Why this machine cannot run the implementation, such as for want of a GPU."""
         return None
 
+    def versions(self, call: Any) -> Mapping[str, str]:
+        """For the report and for known failures, besides the versions of the required modules."""
+        return {}
+
     def prepare(self, call: Any, op: Operator, case: Case) -> Runner | NotRun:
         """Makes the module, session or engine for cases with these attributes, dtypes and ranks.
 

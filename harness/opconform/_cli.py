@@ -73,6 +73,8 @@ def run(
         Path | None, typer.Option(metavar="DIR", file_okay=False, help="Write the report here.")
     ] = None,
     workers: Annotated[str | None, typer.Option("-n", metavar="WORKERS", help="Or auto.")] = None,
+    shard: Annotated[str | None, typer.Option(metavar="I/N", help="Run part I of N.")] = None,
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
     no_shrink: Annotated[
         bool, typer.Option("--no-shrink", help="Leave failures as found.")
     ] = False,
@@ -96,9 +98,12 @@ def run(
         "plugin": [*_shared_plugins, *(plugins or [])],
         "seed": [] if seed is None else [seed],
         "report": [report] if report else [],
+        "shard": [shard] if shard else [],
     }
     arguments = [f"--conform-{name}={v}" for name, values in options.items() for v in values]
     arguments += ["--conform-unpinned"] * unpinned + ["--conform-no-shrink"] * no_shrink
+    if junit:
+        arguments.append(f"--junitxml={junit}")
     if workers:
         if not (workers.isdigit() or workers == "auto"):
             raise UsageError(f"-n takes a number or auto, not {workers!r}")
@@ -228,6 +233,28 @@ def list_support(plugins: Plugins = None) -> None:
     from ._support import support_lines
 
     print("\n".join(support_lines(_load(plugins))))
+
+
+@app.command()
+def merge(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...")],
+    report: Annotated[Path, typer.Option(metavar="DIR", file_okay=False, help="Write it here.")],
+) -> None:
+    """Join the reports of a run's shards. A missing shard is a failure."""
+    from ._shards import merge_reports
+    from ._summary import summary_lines
+
+    records, problems = merge_reports(folders, report)
+    print("\n".join([*summary_lines(records), *(f"FAILED: {problem}" for problem in problems)]))
+    raise typer.Exit(1 if problems else 0)
+
+
+@app.command("cmake-dir")
+def cmake_dir() -> None:
+    """Print the folder to give CMake as opconform_DIR."""
+    from importlib.metadata import distribution
+
+    print(distribution("opconform").locate_file("opconform/native/cmake"))
 
 
 def main() -> None:

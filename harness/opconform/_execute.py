@@ -15,12 +15,13 @@ Answer = list[dict[str, Array]] | NotRun | Violation
 
 
 def serve(registry: Registry, backend_name: str, op_name: str, case: Case | None) -> Any:
-    """Without a case, says why the backend is unavailable."""
+    """Without a case, gives why the backend is unavailable, and its versions."""
     backend, op = registry.backends[backend_name], registry.operators[op_name]
     implementation = registry.implementation(backend, op)
     assert implementation is not None
     if case is None:
-        return backend.adapter.unavailable(implementation.call)
+        reason = backend.adapter.unavailable(implementation.call)
+        return reason, {} if reason else dict(backend.adapter.versions(implementation.call))
     try:
         return _execute(backend.adapter, implementation.call, op, case)
     except Violation as violation:

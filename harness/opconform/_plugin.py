@@ -38,6 +38,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--conform-profile", default="default", metavar="NAME", help=" | ".join(PROFILES))
     add("--conform-seed", type=int, metavar="N", help="default: 0, or a fresh one for nightly")
     add("--conform-report", metavar="DIR", help="write report.json, report.html and failures here")
+    add("--conform-shard", metavar="I/N", help="run part I of N, for `opconform merge`")
     add("--conform-no-shrink", action="store_true", help="report each failure as it was found")
     add("--conform-unpinned", action="store_true", help="let known failures fail")
 
@@ -53,7 +54,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def pytest_sessionstart(session: pytest.Session) -> None:
     option = session.config.option
-    if any(getattr(option, f"conform_{name}") for name in (*_REPEATED, "report")) or (
+    if any(getattr(option, f"conform_{name}") for name in (*_REPEATED, "report", "shard")) or (
         option.conform_profile != "default"
     ):
         _run(session.config)
@@ -62,6 +63,7 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node: Any) -> None:
     node.workerinput["conform_seed"] = node.config.stash[SEED]
+    node.workerinput["conform_folder"] = str(node.config.invocation_params.dir)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -81,6 +83,8 @@ class _Receiver:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if record := getattr(report, "conform", None):
             _run(self._config).receive(record)
+        elif report.failed and (run := self._config.pluginmanager.get_plugin(RUN_PLUGIN)):
+            run.other_failures.append(report.nodeid)  # type: ignore[attr-defined]
 
 
 def _run(config: pytest.Config) -> Run:

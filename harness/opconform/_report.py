@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from ._casefile import write_atomically
-from ._results import Record
+from ._errors import UsageError, require_known
+from ._results import STATUSES, Record
 
 FORMAT = 1
 
@@ -24,9 +25,9 @@ def write_report(
     report = {
         "format": FORMAT,
         "environment": {
-            **run,
             "python": platform.python_version(),
             "platform": platform.platform(),
+            **run,
             "versions": dict(sorted(versions.items())),
         },
         "problems": list(problems),
@@ -34,3 +35,21 @@ def write_report(
     }
     write_atomically(folder / "report.json", json.dumps(report, indent=1).encode())
     write_atomically(folder / "report.html", render(report).encode(errors="replace"))
+
+
+def remove_report(folder: Path) -> None:
+    for name in ("report.json", "report.html"):
+        (folder / name).unlink(missing_ok=True)
+
+
+def read_report(folder: Path) -> dict[str, Any]:
+    path = folder / "report.json"
+    try:
+        report: dict[str, Any] = json.loads(path.read_bytes())
+        if report["format"] > FORMAT:
+            raise UsageError(f"it has format {report['format']}, newer than {FORMAT}")
+        for record in report["results"]:
+            require_known("status", record["status"], STATUSES)
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise UsageError(f"{path}: cannot be read as a report: {error}") from error
+    return report

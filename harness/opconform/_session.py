@@ -31,7 +31,7 @@ class Session:
         self._worker_type = worker_type
         self._workers: dict[tuple[str, ...], Worker] = {}
         self._corpus: Corpus | None = None
-        self._unavailable: dict[tuple[str, str], str | None] = {}
+        self._found: dict[tuple[str, str], tuple[str | None, dict[str, str]]] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -104,12 +104,14 @@ class Session:
             if version:
                 versions[module] = version
         key = (backend.name, subject.op.name)
-        if key not in self._unavailable:
+        if key not in self._found:
             try:
-                self._unavailable[key] = worker.call(*key, None, patience=10)
+                self._found[key] = worker.call(*key, None, patience=10)
             except (Died, Raised) as error:
-                self._unavailable[key] = f"looking for the runtime failed: {error}"
-        return self._unavailable[key]
+                self._found[key] = f"looking for the runtime failed: {error}", {}
+        reason, more_versions = self._found[key]
+        versions |= more_versions
+        return reason
 
     def _try(self, subject: Subject, check: Check, case: Case, result: Result) -> None:
         corpus, worker = self.corpus(subject.op, subject.dtype), self.worker(subject.backend)

@@ -73,3 +73,10 @@ def operators_of(item: pytest.Item, known: Collection[str]) -> set[str]:
 
 def marked_operators(item: pytest.Item) -> set[str]:
     return {name for marker in item.iter_markers("operator") for name in marker.args}
+
+
+def shard_key(item: pytest.Item) -> str:
+    """Tests that share their cases stay together."""
+    if isinstance(item, ConformanceItem):
+        return f"{item.subject.op.name} {item.subject.dtype}"
+    return item.nodeid

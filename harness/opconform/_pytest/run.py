@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Generator, Mapping
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -11,14 +12,15 @@ from .._dtypes import DTYPES
 from .._errors import UsageError, require_known
 from .._failures import save_files
 from .._registry import load_registry
-from .._report import write_report
+from .._report import remove_report, write_report
 from .._results import Record, run_problems
 from .._session import Session
 from .._settings import FAILURE_FOLDER, PROFILES, Settings
+from .._shards import Shard, claim_gpu
 from .._subject import Subject
 from .._suite import Suite
 from .._summary import summary_lines
-from .items import ConformanceItem, marked_operators, operators_of
+from .items import ConformanceItem, marked_operators, operators_of, shard_key
 
 BAD_USAGE = 2
 
@@ -28,12 +30,18 @@ class Run:
         self._config, self._option = config, config.option
         self._records: list[Record] = []
         self._problems: list[str] = []
+        self.other_failures: list[str] = []
         self._misused = False
         self._session: Session | None = None
         report = self._option.conform_report
-        self._report = config.invocation_params.dir / report if report else None
+        # Files are written where the run was started, which may be another machine.
+        folder = Path(
+            getattr(config, "workerinput", {}).get("conform_folder", config.invocation_params.dir)
+        )
+        self._report = folder / report if report else None
         try:
             require_known("profile", self._option.conform_profile, PROFILES)
+            self._shard = Shard.parse(self._option.conform_shard or "1/1")
             self._registry = load_registry(self._option.conform_plugin)
         except UsageError as error:
             pytest.exit(str(error), BAD_USAGE)
@@ -42,8 +50,12 @@ class Run:
             PROFILES[self._option.conform_profile],
             shrink=not self._option.conform_no_shrink,
             unpinned=self._option.conform_unpinned,
-            failure_folder=self._report / "failures" if self._report else FAILURE_FOLDER,
+            failure_folder=self._report / "failures" if self._report else folder / FAILURE_FOLDER,
         )
+        if self._is_xdist_worker:
+            claim_gpu(int(config.workerinput["workerid"].removeprefix("gw")))  # type: ignore[attr-defined]
+        elif self._report and not self._option.collectonly:
+            remove_report(self._report)  # Or a run that is cut short would leave an old pass.
 
     def items(self, collector: pytest.Collector, name: str, suite: Suite) -> list[pytest.Item]:
         """In the order that lets backends share each case's reference."""
@@ -77,7 +89,7 @@ class Run:
         self._records.append(parcel["record"])
         self._misused |= parcel["misused"]
         files = {name: base64.b64decode(text) for name, text in parcel["files"].items()}
-        save_files(files, self._settings.failure_folder)
+        save_files(files, self._settings.failure_folder if self._report else FAILURE_FOLDER)
 
     def pytest_report_header(self) -> str:
         return f"opconform: profile {self._option.conform_profile}, seed {self._settings.seed}"
@@ -94,10 +106,14 @@ class Run:
         for item in items:
             item.extra_keyword_matches.update(marked_operators(item))
         name, known = self._option.keyword.strip(), self._registry.operators
-        if name in known:
-            others = [item for item in items if name not in operators_of(item, known)]
-            self._config.hook.pytest_deselected(items=others)
-            items[:] = [item for item in items if name in operators_of(item, known)]
+
+        def is_wanted(item: pytest.Item) -> bool:
+            is_named = name not in known or name in operators_of(item, known)
+            return is_named and self._shard.holds(shard_key(item))
+
+        if unwanted := [item for item in items if not is_wanted(item)]:
+            self._config.hook.pytest_deselected(items=unwanted)
+            items[:] = filter(is_wanted, items)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
@@ -125,15 +141,27 @@ class Run:
         option = self._option
         if self._is_xdist_worker or option.collectonly or session.exitstatus == BAD_USAGE:
             return
-        if (self._records or option.conform_require) and not self._misused:
+        # A shard may rightly compare nothing; the merge looks at the whole.
+        is_whole = self._shard.total == 1 and not self._misused
+        if is_whole and (self._records or option.conform_require):
             self._problems += run_problems(self._records, option.conform_require)
+        if session.shouldfail or session.shouldstop:
+            self._problems.append("the run was stopped early")
         if self._misused:
             session.exitstatus = BAD_USAGE
         elif self._problems:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        elif self._shard.total > 1 and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+            session.exitstatus = pytest.ExitCode.OK
         if self._report:
-            run = {"profile": option.conform_profile, "seed": self._settings.seed}
-            write_report(self._report, self._records, run, self._problems)
+            run = {
+                "profile": option.conform_profile,
+                "seed": self._settings.seed,
+                "shard": list(self._shard),
+                "required": option.conform_require,
+            }
+            others = [f"the test {name} failed" for name in self.other_failures]
+            write_report(self._report, self._records, run, self._problems + others)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if not (self._records or self._problems):

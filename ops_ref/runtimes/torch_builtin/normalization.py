@@ -15,8 +15,13 @@ def instance_norm(input: Any, weight: Any, bias: Any, *, eps: float) -> Any:
     return torch.nn.functional.instance_norm(input, weight=weight, bias=bias, eps=eps)
 
 
-def _one_image_with_a_channels_last_cotangent(case: Case) -> bool:
-    return len(case["input"]) == 1 and case.layouts.get("cotangent") == "channels_last"
+def _has_a_channels_last_cotangent(case: Case) -> bool:
+    """Once torch has folded the batch into the channels."""
+    n, c, *spatial = case["input"].shape
+    layout = case.layouts.get("cotangent")
+    if layout == "transposed":
+        return 1 in (n, c) and sum(extent > 1 for extent in spatial) == 1
+    return layout == "channels_last" and n == 1
 
 
 register(
@@ -25,7 +30,7 @@ register(
         BACKEND,
         "instance_norm",
         "for one image, torch's backward pass reads a channels-last cotangent as contiguous",
-        when=_one_image_with_a_channels_last_cotangent,
+        when=_has_a_channels_last_cotangent,
         pinned={
             "input": np.reshape([0, 1, 3, 7, 2, 4, 5, 9], (1, 2, 2, 2)),
             "weight": [1, 1],
