@@ -30,6 +30,8 @@ class Graph:
     def __init__(self, case: Case) -> None:
         self.dtype = case.dtype
         self.ranks = {name: tensor.ndim for name, tensor in case.tensors.items()}
+        # For a node that takes an extent as an attribute, and so holds for that extent alone.
+        self.shapes = {name: tensor.shape for name, tensor in case.tensors.items()}
         self.opset = 19
         self._nodes: list[NodeProto] = []
         self._constants: list[TensorProto] = []
