@@ -21,6 +21,9 @@ class Check:
     one_dtype: bool = False
     requires: tuple[str, ...] = ()  # Slow modules, imported once and not in each new worker.
     patience: float = 1  # Multiplies the time limit of a case.
+    # A few more cases, too slow to waste: they are chosen among those that the backend claims.
+    costly: Callable[[Corpus, Callable[[Case], bool]], Iterable[Case]] = lambda corpus, claims: ()
+    nightly_only: bool = False
 
 
 def _guarded(corpus: Corpus, case: Case) -> Case:

@@ -1,5 +1,7 @@
 """Eager PyTorch. A `call` is a NativeLibrary, or a function of tensors and attributes."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from .._backend import Adapter, Backend, NotRun, Runner
@@ -12,8 +14,9 @@ class TorchAdapter(Adapter):
     requires = ("torch",)
     checks = ("gradients", "layouts", "memory", "registration")
 
-    def __init__(self, device: str = "cpu") -> None:
-        self.device = device
+    def __init__(self, device: str = "cpu", libraries: Sequence[Path | str] = ()) -> None:
+        """`libraries` hold ONNX Runtime's kernels for the custom nodes of an exported model."""
+        self.device, self.libraries = device, libraries
 
     def unavailable(self, call: Any) -> str | None:
         import torch
