@@ -28,6 +28,8 @@ class Registry:
     implementations: dict[tuple[str, str], Implementation] = field(default_factory=dict)
     declarations: list[Declaration] = field(default_factory=list)
     broken_plugins: dict[str, str] = field(default_factory=dict)
+    # By an entry's id, the module that registered it, which a replay needs as --plugin.
+    origins: dict[int, str] = field(default_factory=dict)
 
     def add(self, *entries: Entry) -> Registry:
         for entry in entries:
@@ -78,6 +80,11 @@ _registry = Registry().add(*builtin_backends())
 def register(*entries: Entry) -> None:
     """Adds operators, backends, implementations and declarations to every later run."""
     _registry.add(*entries)
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("opconform."):
+        frame = frame.f_back
+    for entry in entries:
+        _registry.origins.setdefault(id(entry), frame.f_globals.get("__name__", ""))
 
 
 def implements(dialect: str, op: str, **options: Any) -> Callable[[F], F]:

@@ -9,13 +9,18 @@ from typing import Any
 
 from ._casefile import write_atomically
 from ._errors import UsageError, require_known
+from ._gpus import query_gpus
 from ._results import STATUSES, Record
 
 FORMAT = 1
 
 
 def write_report(
-    folder: Path, records: Sequence[Record], run: Mapping[str, Any], problems: Sequence[str]
+    folder: Path,
+    records: Sequence[Record],
+    run: Mapping[str, Any],
+    problems: Sequence[str],
+    broken_plugins: Mapping[str, str],
 ) -> None:
     from ._html import render
 
@@ -27,10 +32,12 @@ def write_report(
         "environment": {
             "python": platform.python_version(),
             "platform": platform.platform(),
+            "device": ", ".join([platform.machine(), *query_gpus("name")]),
             **run,
             "versions": dict(sorted(versions.items())),
         },
         "problems": list(problems),
+        "broken_plugins": dict(broken_plugins),
         "results": sorted(records, key=lambda r: (r["op"], r["backend"], r["dtype"], r["check"])),
     }
     write_atomically(folder / "report.json", json.dumps(report, indent=1).encode())

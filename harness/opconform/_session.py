@@ -44,7 +44,9 @@ class Session:
             self._workers.popitem()[1].close()
 
     def worker(self, backend: Backend) -> Worker:
-        runtime = tuple(backend.adapter.requires[:1])
+        # A runtime may keep the first plugin of each name for good, so libraries get their own.
+        libraries = map(str, getattr(backend.adapter, "libraries", ()))
+        runtime = (*backend.adapter.requires[:1], *libraries)
         if runtime not in self._workers:
             self._workers[runtime] = self._worker_type(functools.partial(serve, self.registry))
         return self._workers[runtime]

@@ -1,9 +1,7 @@
-"""Splitting a run over machines and GPUs, and joining its reports."""
+"""Splitting a run over machines, and joining its reports."""
 
-import os
 import re
 import shutil
-import subprocess
 import zlib
 from collections import Counter
 from collections.abc import Sequence
@@ -31,18 +29,6 @@ class Shard(NamedTuple):
         return zlib.crc32(key.encode()) % self.total == self.number - 1
 
 
-def claim_gpu(worker_number: int) -> None:
-    """Where there are several GPUs, leaves this process one of them."""
-    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if listed is None and shutil.which("nvidia-smi"):
-        query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
-        answer = subprocess.run(query, capture_output=True, text=True).stdout
-        listed = ",".join(re.findall(r"GPU-\S+", answer))
-    gpus = (listed or "").split(",")
-    if len(gpus) > 1:
-        os.environ["CUDA_VISIBLE_DEVICES"] = gpus[worker_number % len(gpus)]
-
-
 def merge_reports(folders: Sequence[Path], target: Path) -> tuple[list[Record], list[str]]:
     """Gives the results, and why the whole run fails."""
     # A shard that was cut short leaves no report. That is a missing shard, and no bad usage.
@@ -61,7 +47,8 @@ def merge_reports(folders: Sequence[Path], target: Path) -> tuple[list[Record], 
         if (folder / "failures").is_dir() and folder.resolve() != target.resolve():
             shutil.copytree(folder / "failures", target / "failures", dirs_exist_ok=True)
     run = {**(environments[0] if environments else {}), "shard": [1, 1], "required": required}
-    write_report(target, records, run, problems)
+    broken = {k: v for report in reports for k, v in report["broken_plugins"].items()}
+    write_report(target, records, run, problems, broken)
     return records, problems
 
 

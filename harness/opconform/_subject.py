@@ -109,6 +109,10 @@ class Subject:
     def cases(self, check: Check, corpus: Corpus) -> Iterator[Case]:
         for number, base in enumerate(check.source(corpus)):
             yield self.derive(check, corpus, base, number)
+        yield from check.costly(corpus, self._claims)
+
+    def _claims(self, case: Case) -> bool:
+        return not (self.why_declined(case) or self.known_failure(case))
 
     def derive(self, check: Check, corpus: Corpus, base: Case, number: int | None = None) -> Case:
         """The check's own form of a case, less what the backend is declared not to run.
@@ -128,7 +132,7 @@ class Subject:
         case = form(check.gradients and self.has_gradients)
         if check.name != "gradients" and case.cotangent is not None and self.why_declined(case):
             case = form(False)
-        usable = [c for c in case.history if not (self.why_declined(c) or self.known_failure(c))]
+        usable = list(filter(self._claims, case.history))
         return case if len(usable) == len(case.history) else replace(case, history=tuple(usable))
 
     def attempt(

@@ -35,6 +35,7 @@ class Verdict:
     telling: bool = True  # Whether a wrong result could have been told from a right one.
     wrong_tensor: str | None = None
     shares: Array | None = field(default=None, repr=False)  # Of the wrong tensor.
+    bounds: Array | None = field(default=None, repr=False)
 
     def __and__(self, other: Verdict) -> Verdict:
         if self.problem or other.problem:
@@ -92,7 +93,7 @@ class Oracle:
     ) -> Verdict:
         held = {name: stored.results[name] for name in got if name in stored.results}
         if stored.atol is not None:
-            direct = _within_atol(got, held, stored.atol)
+            direct = within_atol(got, held, stored.atol)
             if direct.problem is None or self.op.judge is None:
                 return direct
         # Two results that the reference allows agree, even where they chose differently.
@@ -115,13 +116,13 @@ class Oracle:
         if self.op.judge:
             verdict = self._ask_judge(case, outputs, precision)
         else:
-            verdict = _compare(self._expected_outputs(case, precision), got, most_pairs)
+            verdict = compare(self._expected_outputs(case, precision), got, most_pairs)
         if verdict.problem or case.cotangent is None:
             return verdict
         if self.op.gradient is None:
             differences = DIFFERENCE_ELEMENTS
         expected = self._expected_gradients(case, outputs, precision, differences)
-        return verdict & _compare(expected, got, most_pairs)
+        return verdict & compare(expected, got, most_pairs)
 
     def _ask_judge(self, case: Case, outputs: Sequence[Array], precision: Precision) -> Verdict:
         assert self.op.judge is not None
@@ -187,7 +188,7 @@ class Oracle:
         copied: bool,
         uncertainty: Array | float = 0.0,
     ) -> ExpectedTensor:
-        terms = self.op.accumulation(case) if self.op.accumulation else _guess_terms(case, want)
+        terms = self.op.accumulation(case) if self.op.accumulation else guess_terms(case, want)
         axes = self.op.independent_axes.get(name, ())
         if copied:
             want = cast(want, dtype)
@@ -199,7 +200,7 @@ class Oracle:
         return expectation
 
 
-def _guess_terms(case: Case, result: Array) -> int:
+def guess_terms(case: Case, result: Array) -> int:
     """A sum runs along an axis, or over all that is reduced to one element."""
     tensors = case.tensors.values()
     longest_axis = max((extent for tensor in tensors for extent in tensor.shape), default=1)
@@ -207,7 +208,7 @@ def _guess_terms(case: Case, result: Array) -> int:
     return max(longest_axis, reduced)
 
 
-def _compare(expectation: Expectation, got: Results, most_pairs: int) -> Verdict:
+def compare(expectation: Expectation, got: Results, most_pairs: int) -> Verdict:
     tensors = expectation.tensors
     for tensor in tensors:
         if problem := _shape_problem(tensor.name, got[tensor.name], tensor.want):
@@ -245,7 +246,7 @@ def _is_telling(tensors: Sequence[ExpectedTensor], comparisons: Sequence[Compari
     return is_empty or (all_zero and any(size.size for size, _ in decided))
 
 
-def _within_atol(got: Results, stored: Results, atol: float) -> Verdict:
+def within_atol(got: Results, stored: Results, atol: float) -> Verdict:
     verdict = Verdict()
     for name, want in stored.items():
         if dtype_name(got[name]) != dtype_name(want):
@@ -277,4 +278,11 @@ def _mismatch(name: str, got: Array, want: Array, comparison: Comparison) -> Ver
         f"{name}{[int(i) for i in worst]}: got {widen(got)[worst]}, expected {want[worst]}, "
         f"bound {comparison.bound[worst]:.3g} ({(shares > 1).sum()} of {shares.size} are wrong)"
     )
-    return Verdict(problem, float(shares[worst]), shares.size, wrong_tensor=name, shares=shares)
+    return Verdict(
+        problem,
+        float(shares[worst]),
+        shares.size,
+        wrong_tensor=name,
+        shares=shares,
+        bounds=comparison.bound,
+    )

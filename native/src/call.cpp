@@ -2,6 +2,13 @@
 
 #include "opconform/kernel.hpp"
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(address, bytes) ((void)(address), (void)(bytes))
+#define ASAN_UNPOISON_MEMORY_REGION(address, bytes) ((void)(address), (void)(bytes))
+#endif
+
 namespace opconform {
 namespace {
 
@@ -48,6 +55,10 @@ Call::Call(OpconformCall& raw, bool planning)
       raw_(raw),
       planning_(planning),
       is_gradient_(names_a_gradient(raw.name)) {}
+
+Call::~Call() {
+  if (!planning_) ASAN_UNPOISON_MEMORY_REGION(raw_.workspace, raw_.workspace_bytes);
+}
 
 int32_t Call::dtype() const {
   require(has_input(0), "the first input is missing");
@@ -123,10 +134,13 @@ void Call::set_count(Index count) {
 void* Call::reserve(Index bytes) {
   constexpr Index kAlignment = 256;
   const Index start = reserved_;
-  reserved_ = times((start + bytes + kAlignment - 1) / kAlignment, kAlignment);
+  // A gap always follows, so that a sanitizer sees one piece of scratch run into the next.
+  reserved_ = times((start + bytes) / kAlignment + 1, kAlignment);
   if (planning_) return nullptr;
   require(reserved_ <= raw_.workspace_bytes, "the workspace is smaller than planned");
-  return static_cast<char*>(raw_.workspace) + start;
+  char* piece = static_cast<char*>(raw_.workspace) + start;
+  ASAN_POISON_MEMORY_REGION(piece + bytes, reserved_ - start - bytes);
+  return piece;
 }
 
 void* Call::elements(const Tensor& tensor, int32_t wanted, bool is_output) {

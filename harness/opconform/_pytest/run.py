@@ -11,12 +11,13 @@ from .._checks import CHECKS
 from .._dtypes import DTYPES
 from .._errors import UsageError, require_known
 from .._failures import save_files
+from .._gpus import claim_gpu
 from .._registry import load_registry
 from .._report import remove_report, write_report
 from .._results import Record, run_problems
 from .._session import Session
 from .._settings import FAILURE_FOLDER, PROFILES, Settings
-from .._shards import Shard, claim_gpu
+from .._shards import Shard
 from .._subject import Subject
 from .._suite import Suite
 from .._summary import summary_lines
@@ -61,6 +62,7 @@ class Run:
         """In the order that lets backends share each case's reference."""
         option = self._option
         backends = option.conform_backend and option.conform_backend + option.conform_require
+        is_nightly = option.conform_profile == "nightly" or option.conform_check
         subjects = [
             Subject(self._registry, op, backend, dtype)
             for op in suite.operators
@@ -81,6 +83,7 @@ class Run:
             for subject in subjects
             for check in subject.checks()
             if _selected(check, option.conform_check)
+            and (is_nightly or not CHECKS[check].nightly_only)
         ]
 
     def receive(self, parcel: Mapping[str, Any]) -> None:
@@ -161,7 +164,13 @@ class Run:
                 "required": option.conform_require,
             }
             others = [f"the test {name} failed" for name in self.other_failures]
-            write_report(self._report, self._records, run, self._problems + others)
+            write_report(
+                self._report,
+                self._records,
+                run,
+                self._problems + others,
+                self._registry.broken_plugins,
+            )
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if not (self._records or self._problems):

@@ -22,6 +22,7 @@ constexpr int kAnyRank = -1;
 class Call {
  public:
   Call(OpconformCall& raw, bool planning);
+  ~Call();
 
   const Attributes attrs;
 
