@@ -7,15 +7,16 @@ import numpy as np
 
 from opconform import Array, Attribute, Case, Draw, Input, Operator, Output, as_stored, require
 
-from ._box_cases import draw_boxes, draw_iou_threshold, draw_score_threshold, draw_scores
-from ._paths import GOLDEN
-from ._suppression import (
-    first_difference,
-    follow_greedy_pass,
-    greedy_pass,
-    upright_overlap,
-    visiting_order,
+from ._box_cases import (
+    INVALID_UPRIGHT,
+    draw_iou_threshold,
+    draw_score_threshold,
+    draw_scores,
+    draw_upright_boxes,
 )
+from ._overlap import upright_overlap
+from ._paths import GOLDEN
+from ._suppression import first_difference, greedy_pass, require_iou_threshold, visiting_order
 
 
 def _candidates(scores: Array, score_threshold: float) -> Array:
@@ -39,8 +40,9 @@ def reference(
     require(
         scores.ndim == 1 and boxes.shape == (len(scores), 4), "boxes must be [N, 4], scores [N]"
     )
-    iou = upright_overlap(boxes, offset).iou
-    kept = greedy_pass(_candidates(scores, score_threshold), iou, iou_threshold)
+    require_iou_threshold(iou_threshold)
+    order = _candidates(scores, score_threshold)
+    kept = greedy_pass(order, upright_overlap(boxes, offset), iou_threshold)
     return _outputs(boxes, scores, kept, max_num)
 
 
@@ -48,7 +50,7 @@ def judge(case: Case, outputs: Sequence[Array], roundoff: float) -> str | None:
     dets, indices = outputs
     overlap = upright_overlap(case["boxes"], case["offset"], 0 if case.exact else roundoff)
     order = _candidates(case["scores"], case["score_threshold"])
-    kept = follow_greedy_pass(order, overlap, case["iou_threshold"], indices.tolist())
+    kept = greedy_pass(order, overlap, case["iou_threshold"], set(indices.tolist()))
     want_dets, want_indices = _outputs(case["boxes"], case["scores"], kept, case["max_num"])
     return first_difference("indices", indices, want_indices) or first_difference(
         "dets", dets, want_dets
@@ -56,18 +58,16 @@ def judge(case: Case, outputs: Sequence[Array], roundoff: float) -> str | None:
 
 
 def generator(draw: Draw) -> dict[str, Any]:
-    draw.corner("exact_thresholds", 0.3, exact=True)
+    iou_threshold = draw_iou_threshold(draw)
     (count,) = draw.shape(boxes=40, empty=["boxes"], ones=0.03)
     offset = draw.choice(0, 1)
-    boxes, scores = draw_boxes(draw, count, offset), draw_scores(draw, count)
-    iou_threshold = draw_iou_threshold(draw)
-    score_threshold = (
-        draw_score_threshold(draw, scores) if draw.flag(0.4) else draw.choice(0, 0, -0.5)
-    )
-    max_num = draw.choice(-1, 0, -1, 2, 3, 7, count, 2**32 + 1)
+    boxes = draw_upright_boxes(draw, count, iou_threshold=iou_threshold, offset=offset)
+    scores = draw_scores(draw, count)
+    score_threshold = draw_score_threshold(draw, scores) if draw.flag(0.6) else draw.choice(0, -0.5)
+    max_num = draw.choice(-1, 0, 1 + count // 3, 5, 1, count, -2, 2**32 + 1, -1, -1)
 
     order = _candidates(draw.stored(scores), float(draw.stored(score_threshold)))
-    kept = greedy_pass(order, upright_overlap(draw.stored(boxes), offset).iou, iou_threshold)
+    kept = greedy_pass(order, upright_overlap(draw.stored(boxes), offset), iou_threshold)
     shown = kept[:max_num] if max_num > 0 else kept
     if len(shown) > 1 and shown != order[: max_num if max_num > 0 else None].tolist():
         draw.note("suppresses")
@@ -94,11 +94,6 @@ nms = Operator(
     reference=reference,
     judge=judge,
     generator=generator,
-    invalid={
-        "inverted_x": lambda case: {"boxes": case["boxes"][:, [2, 1, 0, 3]]},
-        "inverted_y": lambda case: {"boxes": case["boxes"][:, [0, 3, 2, 1]]},
-        "negative_threshold": {"iou_threshold": -0.25},
-        "threshold_above_one": {"iou_threshold": 1.5},
-    },
+    invalid=INVALID_UPRIGHT,
     golden=GOLDEN,
 )

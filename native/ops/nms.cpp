@@ -1,7 +1,31 @@
 #include "suppression.hpp"
 
+#ifndef __CUDACC__
+#include "cpu/nms.hpp"
+#endif
+
 namespace opconform {
 namespace {
+
+// Writes the indices of the first `most` boxes that are kept, and gives their number.
+template <class Real, class IsCandidate>
+Index pick(Call& call, const Real* boxes, const Real* scores, Index n, IsCandidate is_candidate,
+           Real iou_threshold, Real offset, Index most, Index* indices) {
+#ifndef __CUDACC__
+  if (!call.portable()) {
+    return cpu::nms(call, boxes, scores, n, is_candidate, iou_threshold, offset, most, indices);
+  }
+#endif
+  const Index* order = sorted_positions(call, scores, 1, n, true);
+  const Kept kept = greedy_pass(
+      call, 1, n, OPCONFORM_LAMBDA(Index, Index rank) { return is_candidate(order[rank]); },
+      OPCONFORM_LAMBDA(Index, Index a, Index b) {
+        return Upright::iou(boxes + 4 * order[a], boxes + 4 * order[b], offset) > iou_threshold;
+      });
+  const Index count = std::min(call.fetch(kept.counts), most);
+  call.parallel(count, OPCONFORM_LAMBDA(Index k) { indices[k] = order[kept.ranks[k]]; });
+  return count;
+}
 
 template <class Real>
 void nms(Call& call) {
@@ -15,27 +39,18 @@ void nms(Call& call) {
   const Real score_threshold = as_stored<Real>(call.dtype(), call.attrs.real("score_threshold"));
   const Index max_num = call.attrs.integer("max_num");
   const Real *boxes = call.read<Real>(boxes_tensor), *scores = call.read<Real>(scores_tensor);
-  require_upright(call, boxes, n);
-
-  const Index* order = sorted_positions(call, scores, 1, n, true);
-  const Kept kept = greedy_pass(
-      call, 1, n,
-      OPCONFORM_LAMBDA(Index, Index rank) {
-        return !filters || scores[order[rank]] > score_threshold;
-      },
-      OPCONFORM_LAMBDA(Index, Index a, Index b) {
-        return upright_iou(boxes + 4 * order[a], boxes + 4 * order[b], offset) > iou_threshold;
-      });
+  Upright::require_valid(call, boxes, n);
 
   const Index most = max_num > 0 ? std::min(max_num, n) : n;
-  const Index count = std::min(call.fetch(kept.counts), most);
   Real* dets = call.zeros<Real>(call.output({at_most(most), fixed(5)}));
   Index* indices = call.write<Index>(call.output({at_most(most)}, OPCONFORM_INT64));
+  const Index count = pick(
+      call, boxes, scores, n,
+      OPCONFORM_LAMBDA(Index box) { return !filters || scores[box] > score_threshold; },
+      iou_threshold, offset, most, indices);
   call.parallel(
       count, OPCONFORM_LAMBDA(Index k) {
-        const Index box = indices[k] = order[kept.ranks[k]];
-        for (int column = 0; column < 4; ++column) dets[5 * k + column] = boxes[4 * box + column];
-        dets[5 * k + 4] = scores[box];
+        write_detection<Upright>(dets, k, boxes + 4 * indices[k], scores[indices[k]]);
       });
   call.set_count(count);
 }

@@ -1,34 +1,23 @@
-// Overlap of boxes, and the greedy pass that the suppression operators share.
+// The greedy pass that the suppression operators share.
 #pragma once
 
+#include "overlap.hpp"
 #include "sort.hpp"
 
 namespace opconform {
-
-// Boxes are rows (x1, y1, x2, y2).
-template <class Real>
-OPCONFORM_FN Real upright_iou(const Real* a, const Real* b, Real offset) {
-  const Real width = std::min(a[2], b[2]) - std::max(a[0], b[0]) + offset;
-  const Real height = std::min(a[3], b[3]) - std::max(a[1], b[1]) + offset;
-  if (!(width > 0 && height > 0)) return 0;
-  const Real shared = width * height;
-  const Real either = (a[2] - a[0] + offset) * (a[3] - a[1] + offset) +
-                      (b[2] - b[0] + offset) * (b[3] - b[1] + offset) - shared;
-  return either > 0 ? std::min(shared / either, Real(1)) : Real(0);
-}
-
-template <class Real>
-void require_upright(Call& call, const Real* boxes, Index count) {
-  call.require_all(
-      count, "a box has x2 < x1 or y2 < y1", OPCONFORM_LAMBDA(Index i) {
-        return !(boxes[4 * i + 2] < boxes[4 * i] || boxes[4 * i + 3] < boxes[4 * i + 1]);
-      });
-}
 
 inline double read_iou_threshold(const Call& call) {
   const double threshold = call.attrs.real("iou_threshold");
   require(threshold >= 0 && threshold <= 1, "iou_threshold must lie in [0, 1]");
   return threshold;
+}
+
+// A row of dets is a box and then its score.
+template <class Box, class Real>
+OPCONFORM_FN void write_detection(Real* dets, Index row, const Real* box, Real score) {
+  Real* det = dets + row * (Box::kColumns + 1);
+  for (Index column = 0; column < Box::kColumns; ++column) det[column] = box[column];
+  det[Box::kColumns] = score;
 }
 
 // For each line, the ranks that were kept ([lines, length], in visiting order) and their number.
