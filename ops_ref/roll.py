@@ -8,8 +8,12 @@ import numpy as np
 from opconform import Array, Attribute, Draw, Input, Operator, Output, require
 
 from ._paths import GOLDEN
-from ._tensor_cases import INT32_LIMITS, INT64_LIMITS, draw_lines, invalid_axes, spelled
+from ._tensor_cases import INT32_LIMITS, draw_lines, invalid_axes, spelled
 from ._tensors import ANY_DTYPE, no_sum, resolve_axis
+
+# torch.roll defines this operator, and torch passes no integer below -2^62 to any kernel that takes
+# a SymInt. The backward pass negates the shift.
+LONGEST_SHIFT = 2**62
 
 
 def reference(input: Array, *, shifts: list[int], dims: list[int] | None) -> Array:
@@ -47,9 +51,9 @@ def _draw_shift(draw: Draw, extent: int) -> int:
         case "whole_turns":
             return sign * draw.integer(0, 2) * extent
         case "past_32_bits":
-            return sign * (2 ** draw.choice(32, 31, 40, 54, 62) + rest)
+            return sign * (2 ** draw.choice(32, 31, 40, 54, 61) + rest)
         case "at_an_integer_limit":
-            return draw.choice(*INT32_LIMITS, *INT64_LIMITS)
+            return draw.choice(*INT32_LIMITS, LONGEST_SHIFT, -LONGEST_SHIFT)
     return sign * rest
 
 

@@ -1,6 +1,9 @@
 import numpy as np
 
-from opconform import Graph, implements
+from opconform import Case, Graph, KnownFailure, implements, register
+
+from .._versions import ONNXRUNTIME
+from . import ORT, no_ort_kernel, not_in_onnx
 
 
 @implements("onnx", "topk")
@@ -33,3 +36,23 @@ def constant_of_shape(graph: Graph, shape: str, *, value: int | float, dtype: st
 @implements("onnx", "shape")
 def shape(graph: Graph, input: str) -> str:
     return graph.node("Shape", input)
+
+
+def _goes_back_to_the_highest_integer(case: Case) -> bool:
+    pairs = zip(case["steps"] or (), case["ends"])
+    return any(step < 0 and end in (2**31 - 1, 2**63 - 1) for step, end in pairs)
+
+
+register(
+    not_in_onnx("topk", "bfloat16"),
+    no_ort_kernel("expand", "bfloat16"),
+    KnownFailure(
+        ORT,
+        "tensor_slice",
+        "with a negative step, an end of 2^31 - 1 or 2^63 - 1 runs down to the first element, "
+        "where it should select nothing",
+        when=_goes_back_to_the_highest_integer,
+        pinned={"input": [1, 2, 3], "starts": [2], "ends": [2**63 - 1], "steps": [-1]},
+        versions=ONNXRUNTIME,
+    ),
+)

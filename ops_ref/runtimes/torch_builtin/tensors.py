@@ -2,8 +2,9 @@ from typing import Any
 
 import numpy as np
 
-from opconform import Case, Unsupported, implements, register
+from opconform import Case, KnownFailure, Unsupported, implements, register
 
+from .._versions import TORCH
 from . import BACKEND, sums_in_16_bits
 
 
@@ -99,5 +100,13 @@ register(
         "tensor_slice",
         "torch takes no negative step",
         when=lambda case: any(step < 0 for step in case["steps"] or ()),
+    ),
+    KnownFailure(
+        BACKEND,
+        "tensor_slice",
+        "a step near 2^63 overflows the length and the stride, so the slice is empty or raises",
+        when=lambda case: any(step >= 2**62 for step in case["steps"] or ()),
+        pinned={"input": [1, 2, 3, 4], "starts": [0], "ends": [4], "steps": [2**63 - 1]},
+        versions=TORCH,
     ),
 )
