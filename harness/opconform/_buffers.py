@@ -59,7 +59,7 @@ def _strides(tensor: Array, layout: str | None) -> tuple[tuple[int, ...], int]:
             continue
         strides[axis] = span
         span *= max(tensor.shape[axis], 1) + (layout == "padded")
-    return tuple(strides), span
+    return tuple(strides), span if tensor.size else 0
 
 
 def overrun(buffer: Array, guard: str) -> str | None:

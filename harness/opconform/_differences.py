@@ -51,23 +51,24 @@ def _slopes(
     finite = np.abs(x[np.isfinite(x)])
     typical = (np.median(finite) if finite.any() else 0.0) or 1.0
     size = np.abs(base[np.isfinite(base)]).max(initial=0.0) + finite.max(initial=0.0)
-    sides = np.full((2, x.size), np.nan)
-    rounding = np.zeros(x.size)
+    slopes, gap, rounding = np.full((3, x.size), np.nan)
     for i in sample:
         value = x.flat[i]
         step = RELATIVE_STEP * max(abs(value), typical)
+        sides = []
         # Unequal steps, or the two sides of an odd function would share one error.
-        for side, steps in enumerate((1, -2)):
+        for steps in (1, -2):
             x.flat[i] = value + steps * step
             output = evaluate()
-            changed = output != base
-            change = (cotangent * (output - base))[changed]
-            sides[side, i] = change.sum() / (x.flat[i] - value)
-            touched = np.abs(cotangent[changed]).sum() + np.abs(cotangent).max(initial=0.0)
-            rounding[i] = max(rounding[i], 2.0**-48 * size * touched / step)
+            sides.append(
+                np.where(output == base, 0, cotangent * (output - base)) / (x.flat[i] - value)
+            )
         x.flat[i] = value
-    gap = np.abs(sides[0] - sides[1])
-    largest = np.fmax.reduce(np.abs(sides).min(axis=0), initial=0.0)
-    slopes = np.where(gap <= KINK * largest + rounding, sides.mean(axis=0), np.nan)
+        slopes[i] = (sides[0].sum() + sides[1].sum()) / 2
+        gap[i] = np.abs(sides[0] - sides[1]).sum()  # By element, since kinks can cancel in a sum.
+        touched = np.abs(cotangent[sides[0] != 0]).sum() + np.abs(cotangent).max(initial=0.0)
+        rounding[i] = 2.0**-48 * size * touched / step
+    largest = np.fmax.reduce(np.abs(slopes) - gap, initial=0.0)
+    slopes = np.where(gap <= KINK * largest + rounding, slopes, np.nan)
     uncertainty = np.nan_to_num(4 * gap + rounding) + RELATIVE_STEP * largest
     return slopes.reshape(x.shape), uncertainty.reshape(x.shape)

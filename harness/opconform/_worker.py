@@ -50,7 +50,7 @@ class Worker:
         self._process: tuple[int, Connection] | None = None
         self._template: tuple[int, Connection] | None = None
         # Runtimes print much on invalid input. Only what a failing call prints is shown.
-        self._output = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self._start_template()
 
     def load(self, module: str) -> tuple[str | None, str]:
@@ -66,7 +66,7 @@ class Worker:
     def call(self, *request: Any, patience: float = 1) -> Any:
         """The handler's answer. `patience` multiplies the time limit."""
         pid, connection = self._process or self._start_process()
-        self._output.truncate(0)
+        self._output.truncate(self._output.seek(0))
         try:
             connection.send(request)
             self._await_answer(pid, connection, CASE_SECONDS.value * patience)
