@@ -7,11 +7,37 @@ namespace opconform {
 
 constexpr double kMostSamplesPerBin = 1 << 20;
 
-struct Pooling {
-  Index height, width;  // In bins.
-  Index sampling_ratio;
-  bool takes_max;
+// How many bins a region is cut into.
+struct Bins {
+  Index height, width;
+
+  static Bins of(const Call& call) {
+    const Bins bins{call.attrs.integer("output_height"), call.attrs.integer("output_width")};
+    require(bins.height >= 1 && bins.width >= 1, "the output size must be at least 1");
+    return bins;
+  }
+
+  Shape output_shape(const Tensor& rois, const Tensor& map) const {
+    return {rois.axis(0), map.axis(1), fixed(height), fixed(width)};
+  }
 };
+
+// Where an output element lies: region, channel, bin row and bin column.
+struct Place {
+  Index r, c, p, q;
+
+  OPCONFORM_FN Place(Index i, Index channels, Bins bins)
+      : r(i / (bins.width * bins.height) / channels),
+        c(i / (bins.width * bins.height) % channels),
+        p(i / bins.width % bins.height),
+        q(i % bins.width) {}
+};
+
+inline double spatial_scale(const Call& call) {
+  const double scale = call.attrs.real("spatial_scale");
+  require(scale > 0, "spatial_scale must be positive");
+  return scale;
+}
 
 // One axis of a region, cut into bins of equally spaced samples.
 template <class Real>
@@ -29,10 +55,17 @@ struct Span {
   }
 };
 
+// Turns a region's samples about the origin, then moves them. By default it does neither.
+template <class Real>
+struct Frame {
+  Real y = 0, x = 0, cos = 1, sin = 0;
+};
+
 template <class Real>
 struct Region {
   Span<Real> rows, columns;
   Index map_height, map_width;
+  Frame<Real> frame = {};
 
   OPCONFORM_FN Real samples() const { return rows.samples * columns.samples; }
 
@@ -44,7 +77,9 @@ struct Region {
     if (samples() == 0) return;
     for (Index u = 0; u < Index(rows.samples); ++u) {
       for (Index v = 0; v < Index(columns.samples); ++v) {
-        visit(edge_extended(rows.at(p, u), columns.at(q, v), map_height, map_width));
+        const Real y = rows.at(p, u), x = columns.at(q, v);
+        visit(edge_extended(frame.y - x * frame.sin + y * frame.cos,
+                            frame.x + x * frame.cos + y * frame.sin, map_height, map_width));
       }
     }
   }

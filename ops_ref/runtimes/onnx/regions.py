@@ -4,8 +4,9 @@ import numpy as np
 
 from opconform import Graph, KnownFailure, implements, register
 
+from .._roi_pool import float_quotient
 from .._versions import ONNXRUNTIME
-from . import ORT, not_in_onnx
+from . import ORT, no_ort_kernel, not_in_onnx
 
 
 def columns(graph: Graph, matrix: str, which: Any) -> str:
@@ -28,7 +29,18 @@ def roi_align(graph: Graph, input: str, rois: str, **attrs: Any) -> str:
     )
 
 
+@implements("onnx", "roi_pool")
+def roi_pool(graph: Graph, input: str, rois: str, **attrs: Any) -> str:
+    bins = [attrs["output_height"], attrs["output_width"]]
+    return graph.node(
+        "MaxRoiPool", input, rois, pooled_shape=bins, spatial_scale=attrs["spatial_scale"]
+    )
+
+
 register(
+    not_in_onnx("roi_pool", "bfloat16"),
+    no_ort_kernel("roi_pool", "float64"),
+    float_quotient(ORT, ONNXRUNTIME, "float32"),
     not_in_onnx("roi_align", "bfloat16"),
     KnownFailure(
         ORT,

@@ -4,6 +4,7 @@ import numpy as np
 
 from opconform import Case, KnownFailure, Unsupported, implements, register
 
+from .._roi_pool import float_quotient
 from .._versions import TORCHVISION
 from . import BACKEND, no_kernel, sums_in_16_bits
 
@@ -24,6 +25,14 @@ def roi_align(input: Any, rois: Any, **attrs: Any) -> Any:
     )
 
 
+@implements("torch_builtin", "roi_pool", requires=["torchvision"])
+def roi_pool(input: Any, rois: Any, **attrs: Any) -> Any:
+    import torch
+
+    bins = attrs["output_height"], attrs["output_width"]
+    return torch.ops.torchvision.roi_pool(input, rois, attrs["spatial_scale"], *bins)[0]
+
+
 def has_unsafe_regions(case: Case) -> bool:
     """An image index out of range, or a coordinate that is not finite or overflows an int."""
     input, rois = case["input"], case["rois"].astype(np.float64)
@@ -31,6 +40,23 @@ def has_unsafe_regions(case: Case) -> bool:
         return False
     return not (
         (np.abs(rois) < 2**14).all() and ((rois[:, 0] >= 0) & (rois[:, 0] < len(input))).all()
+    )
+
+
+def unchecked_regions(op: str) -> KnownFailure:
+    return KnownFailure(
+        BACKEND,
+        op,
+        "torchvision does not check regions, and reads out of bounds",
+        when=has_unsafe_regions,
+        pinned={
+            "input": np.ones((1, 1, 64, 64)),
+            "rois": [[1e6, 0, 0, 1, 1]],
+            "output_height": 1,
+            "output_width": 1,
+        },
+        check="invalid",
+        versions=TORCHVISION,
     )
 
 
@@ -43,18 +69,18 @@ register(
         "torchvision has only the mean",
         when=lambda c: c["pool_mode"] != "avg",
     ),
+    unchecked_regions("roi_align"),
+    no_kernel("roi_pool", "bfloat16"),
+    sums_in_16_bits("roi_pool"),
+    unchecked_regions("roi_pool"),
+    float_quotient(BACKEND, TORCHVISION),
     KnownFailure(
         BACKEND,
-        "roi_align",
-        "torchvision does not check regions, and reads out of bounds",
-        when=has_unsafe_regions,
-        pinned={
-            "input": np.ones((1, 1, 64, 64)),
-            "rois": [[1e6, 0, 0, 1, 1]],
-            "output_height": 1,
-            "output_width": 1,
-        },
-        check="invalid",
+        "roi_pool",
+        "the maximum starts from the lowest float32, in float64 too",
+        when=lambda case: (case["input"].astype(np.float64) <= np.finfo(np.float32).min).any(),
+        pinned={"input": [[[[-1e39]]]], "rois": [[0] * 5], "output_height": 1, "output_width": 1},
+        dtype="float64",
         versions=TORCHVISION,
     ),
 )
