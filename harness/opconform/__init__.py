@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from ._adapters.onnx import Graph as Graph
     from ._adapters.onnx import OnnxAdapter as OnnxAdapter
     from ._adapters.onnxruntime import OnnxRuntimeAdapter as OnnxRuntimeAdapter
+    from ._adapters.tensorrt import TensorRTAdapter as TensorRTAdapter
     from ._backend import Adapter as Adapter
     from ._backend import Arithmetic as Arithmetic
     from ._backend import Backend as Backend

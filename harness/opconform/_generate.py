@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis.control import BuildContext
-from hypothesis.errors import StopTest, UnsatisfiedAssumption
+from hypothesis.errors import Flaky, StopTest, UnsatisfiedAssumption
 from hypothesis.internal.conjecture.data import ConjectureData, Status
 from hypothesis.internal.conjecture.engine import ConjectureRunner
 from hypothesis.internal.conjecture.providers import HypothesisProvider
@@ -128,9 +128,10 @@ def shrink(op: Operator, case: Case, fails: Callable[[Case], bool], seconds: flo
     origin = InterestingOrigin.from_exception(AssertionError())
 
     def attempt(data: ConjectureData) -> None:
+        candidate = _build(op, Draw(data, case.dtype), data)
+        # Only after the draws, or Hypothesis takes the generator for inconsistent.
         if time.monotonic() > deadline:
             raise _OutOfTime
-        candidate = _build(op, Draw(data, case.dtype), data)
         if candidate is not None and fails(candidate):
             data.mark_interesting(origin)
 
@@ -146,7 +147,7 @@ def shrink(op: Operator, case: Case, fails: Callable[[Case], bool], seconds: flo
             backend="hypothesis",
         ),
     )
-    with contextlib.suppress(_OutOfTime):
+    with contextlib.suppress(_OutOfTime, Flaky):
         start: Any = runner.cached_test_function(case.choices)
         if start.status == Status.INTERESTING:
             runner.shrink(start, lambda data: data.status == Status.INTERESTING)
