@@ -1,0 +1,93 @@
+"""Installed copies, and a checkout whose kernels are edited."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+QUICK = ["--backend=onnxruntime", "--require=onnxruntime", "--dtype=float32", "--profile=quick"]
+
+
+def run(*command, cwd, check=True):
+    environment = os.environ | {"OPCONFORM_CUDA": "OFF", "PYTEST_ADDOPTS": ""}
+    # These builds only have to work, so they skip the optimizer.
+    environment["SKBUILD_CMAKE_BUILD_TYPE"] = "None"
+    done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+    assert not (check and done.returncode), done.stdout + done.stderr
+    return done
+
+
+@pytest.fixture
+def clone(tmp_path):
+    """The working tree as a repository, with only one kernel so that it builds quickly."""
+    listed = run("git", "ls-files", "-co", "--exclude-standard", cwd=ROOT).stdout.splitlines()
+    for name in filter(lambda name: (ROOT / name).exists(), listed):
+        (tmp_path / "clone" / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, tmp_path / "clone" / name)
+    for kernel in (tmp_path / "clone/native/ops").glob("*.cpp"):
+        if kernel.name != "nms.cpp":
+            kernel.unlink()
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for arguments in (["init"], ["add", "."], [*identity, "commit", "-m", "all"]):
+        run("git", *arguments, cwd=tmp_path / "clone")
+    return tmp_path / "clone"
+
+
+@pytest.fixture
+def python(tmp_path):
+    """A new environment that borrows this one's dependencies, but not its opconform."""
+    run(sys.executable, "-m", "venv", "--without-pip", "env", cwd=tmp_path)
+    (packages,) = tmp_path.glob("env/lib/*/site-packages")
+    borrowed = [path for path in sys.path if path.endswith("site-packages")]
+    (packages / "borrowed.pth").write_text("\n".join([sysconfig.get_path("platlib"), *borrowed]))
+    return tmp_path / "env/bin/python"
+
+
+def install(python, *what):
+    run(python, "-m", "pip", "install", "--no-deps", "--ignore-installed", *what, cwd=python.parent)
+
+
+@pytest.mark.parametrize("form", ["wheel", "sdist", "git"])
+def test_an_installed_copy_runs_anywhere_with_the_same_cases(
+    clone, python, tmp_path, cli, read_results, form
+):
+    if form == "git":
+        install(python, f"git+{clone.as_uri()}")
+    else:
+        run(sys.executable, "-m", "build", f"--{form}", f"--outdir={tmp_path / 'dist'}", cwd=clone)
+        install(python, *(tmp_path / "dist").iterdir())
+    shutil.rmtree(clone)
+    opconform = python.with_name("opconform")
+    run(opconform, "run", "nms", *QUICK, "--report=installed", cwd=tmp_path)
+    results = read_results(tmp_path / "installed")
+    assert {result["check"]: result["status"] for result in results}["golden"] == "passed"
+    cli("run", "nms", *QUICK, "--report=checkout")
+    assert results == read_results(tmp_path / "checkout")
+    refusal = run(opconform, "golden", "update", "nms", cwd=tmp_path, check=False)
+    assert (refusal.returncode, "installed copy" in refusal.stderr) == (2, True)
+
+
+def test_pytest_tests_an_edited_kernel_with_no_other_command(clone, python):
+    install(python, "-e", clone)
+    command = [
+        python,
+        "-m",
+        "pytest",
+        "suites/test_suppression.py",
+        "-k",
+        "nms",
+        "--conform-no-shrink",
+    ]
+    command += [option.replace("--", "--conform-") for option in QUICK]
+    command += ["--deselect=suites/test_suppression.py::Test", "--conform-check=values"]
+    assert "1 passed" in run(*command, cwd=clone).stdout
+    kernel = clone / "native/ops/nms.cpp"
+    source = kernel.read_text()
+    assert source.count("= scores[box]") == 1
+    kernel.write_text(source.replace("= scores[box]", "= -scores[box]"))
+    assert "1 failed" in run(*command, cwd=clone, check=False).stdout

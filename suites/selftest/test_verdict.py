@@ -1,0 +1,164 @@
+"""The bound is tight for every operator, and its rules hold one by one."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+from opconform import Input, Operator, Output, rounded
+from opconform._adapters.reference import reference_results
+from opconform._arithmetic import precision
+from opconform._corpus import Corpus
+from opconform._dtypes import FLOATS, cast, widen
+from opconform._reference import reference_gradients, reference_outputs
+from opconform._registry import load_registry
+from opconform._settings import Settings
+from opconform._verdict import Oracle
+
+CATALOGUE = [op for op in load_registry().operators.values() if op.golden]
+
+
+def computed_results(op, case):
+    copied = {output.name for output in op.outputs if output.copied}
+    return [n for n, dtype in op.result_dtypes(case).items() if dtype in FLOATS and n not in copied]
+
+
+def scaled(op, case, result):
+    return widen(result) * (1.001 if result.itemsize > 2 else 1.1)
+
+
+def through_float16(op, case, result):
+    return np.where(np.abs(result) < 6e4, cast(result, "float16"), result)
+
+
+def float32_results(op, case):
+    results = reference_outputs(op, case, real=np.float32)
+    if case.cotangent is not None:
+        results += reference_gradients(op, case, results, real=np.float32)
+    return dict(zip(op.result_dtypes(case), results))
+
+
+def small_cases(op, dtype):
+    corpus = Corpus(op, dtype, Settings(count=10))
+    cases = [case for case in corpus.generated() if case.size < 2000]
+    return [corpus.with_cotangent(case) if op.has_gradient(dtype) else case for case in cases]
+
+
+@pytest.mark.parametrize(
+    "op", [pytest.param(op, id=op.name, marks=pytest.mark.operator(op.name)) for op in CATALOGUE]
+)
+def test_a_small_error_in_any_computed_result_is_caught(op):
+    def in_float32(name):
+        return lambda op, case, result: cast(float32_results(op, case)[name], "float32")
+
+    for dtype in set(op.dtypes) & set(FLOATS):
+        cases, oracle, arithmetic = small_cases(op, dtype), Oracle(op), precision("float32", dtype)
+        rights = [reference_results(op, case) for case in cases]
+        assert not any(oracle.judge(*pair, arithmetic).problem for pair in zip(cases, rights))
+        for name in {name for case in cases for name in computed_results(op, case)}:
+            if name.startswith("grad_") and not name.endswith(("_0", *(i.name for i in op.inputs))):
+                continue  # Later levels of a variadic input are computed as the first is.
+            spoilers = {"float32": [through_float16], "float64": [in_float32(name)]}
+            for spoil in (scaled, *spoilers.get(dtype, ())):
+                wrongs = (
+                    (case, right | {name: cast(spoil(op, case, right[name]), dtype)})
+                    for case, right in zip(cases, rights)
+                    if name in right
+                )
+                caught = any(oracle.judge(*pair, arithmetic).problem for pair in wrongs)
+                assert caught, f"{spoil.__name__} passes in {name}, {dtype}"
+
+
+def verdict(reference, x, got, dtype="float32", arithmetic="float32", exact=False, **fields):
+    op = Operator("f", inputs=[Input("x")], reference=reference, generator=None, **fields)
+    case = dataclasses.replace(op.case(dtype, x=x), exact=exact)
+    output = cast(got, op.outputs[0].dtype or dtype)
+    return Oracle(op).judge(case, {"output": output}, precision(arithmetic, dtype))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+class TestJumps:
+    @pytest.mark.parametrize(("got", "right"), [(3, True), (2, True), (2.5, False), (4, False)])
+    def test_either_side_passes_and_nothing_between(self, dtype, got, right):
+        assert (verdict(np.floor, [3], [got], dtype).problem is None) == right
+
+    def test_an_exact_case_has_one_side(self, dtype):
+        assert verdict(np.floor, [3], [2], dtype, exact=True).problem
+
+    def test_far_from_the_jump_there_is_one_side(self, dtype):
+        assert verdict(np.floor, [3.125], [2], dtype).problem
+
+    def test_a_jump_widens_no_other_bound(self, dtype):
+        assert "output[1]" in verdict(np.floor, [3, 1.5], [2, 1.0625], dtype).problem
+
+    def test_a_sum_of_jumps_is_undecided(self, dtype):
+        outcome = verdict(lambda x: np.floor(x).sum(keepdims=True), [3, 5, 7], [13.5], dtype)
+        assert (outcome.problem, outcome.undecided, outcome.telling) == (None, 1, False)
+
+    def test_even_an_undecided_element_must_be_a_number(self, dtype):
+        assert verdict(lambda x: np.floor(x).sum(keepdims=True), [3, 5, 7], [np.nan], dtype).problem
+
+
+def test_an_integer_output_may_take_either_side_too():
+    outputs = [Output("output", dtype="int32")]
+    problems = [verdict(np.floor, [3], [got], outputs=outputs).problem for got in (1, 2, 3, 4)]
+    assert [problem is None for problem in problems] == [False, True, True, False]
+
+
+def test_a_copy_must_be_exact_past_53_bits():
+    outputs = [Output("output", copied=True)]
+    assert verdict(lambda x: x, [2**60], [2**60 + 1], "int64", outputs=outputs).problem
+    assert verdict(lambda x: x, [1], [1 + 2**-23], outputs=outputs).problem
+
+
+def test_cancellation_inside_the_formula_is_allowed_for():
+    def cancelling(x):
+        return (x + 1000) - 1000
+
+    x = np.linspace(0.01, 0.02, 8, dtype=np.float32)
+    assert verdict(cancelling, x, cancelling(x)).problem is None
+    assert verdict(lambda x: x, x, cancelling(x)).problem
+
+
+def test_a_reference_can_state_the_size_of_its_terms():
+    assert verdict(lambda x: rounded(x, 1000), [1], [1.0005]).problem is None
+    assert verdict(lambda x: rounded(x, 1000), [1], [1.01]).problem
+
+
+def test_small_rows_are_checked_where_the_operator_names_its_slices():
+    x, got = [[1e6], [1]], [[1e6], [1.1]]
+    assert verdict(np.copy, x, got).problem is None
+    assert verdict(np.copy, x, got, independent_axes={"output": [0]}).problem
+
+
+@pytest.mark.parametrize(
+    ("x", "got", "right"),
+    [(300, np.inf, True), (300, 60000, False), (200, np.inf, False), (300, -np.inf, False)],
+)
+def test_overflow_is_right_only_where_rounding_gives_it(x, got, right):
+    assert (verdict(np.square, [x], [got], "float16").problem is None) == right
+
+
+def test_an_infinite_result_must_be_matched_and_hides_no_other():
+    assert verdict(np.copy, [-np.inf, 1], [-np.inf, 1]).problem is None
+    assert verdict(np.copy, [-np.inf, 1], [-1e30, 1]).problem
+    assert verdict(np.copy, [-np.inf, 1], [-np.inf, 1.001]).problem
+
+
+@pytest.mark.parametrize(
+    ("dtype", "arithmetic", "right"),
+    [
+        ("float16", "float32", False),
+        ("float16", "16bit_intermediates", True),
+        ("float32", "tf32", True),
+        ("float32", "16bit_throughout", False),
+        ("float64", "tf32", False),
+    ],
+)
+def test_declared_arithmetic_loosens_only_its_own_dtypes(dtype, arithmetic, right):
+    assert (verdict(np.copy, [1], [1 + 2**-9], dtype, arithmetic).problem is None) == right
+
+
+def test_a_serial_sum_of_equal_terms_passes():
+    x = np.full(20000, 0.1, np.float32)
+    assert verdict(lambda x: x.sum(keepdims=True), x, np.cumsum(x)[-1:]).problem is None
