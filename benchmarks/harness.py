@@ -1,0 +1,170 @@
+"""The harness's speed and memory, each beside its baseline. Run it on an idle machine."""
+
+import argparse
+import io
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from opconform import Draw
+from opconform._corpus import Corpus
+from opconform._registry import Registry, load_registry
+from opconform._session import Session
+from opconform._settings import Settings
+from ops_ref.roi_align import roi_align
+
+ROOT = Path(__file__).parent.parent
+OPCONFORM = [sys.executable, "-m", "opconform"]
+CASES = 300
+
+
+def row(what: str, value: float, baseline: float, unit: str, target: str) -> None:
+    figures = f"{value:9.2f} {baseline:9.2f} {unit:8} {value / baseline:6.2f}"
+    print(f"{what:54} {figures}  {target}", flush=True)
+
+
+def timed(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def tree_bytes(pid: int) -> int:
+    """Proportional set size, so that pages shared after a fork count once."""
+    try:
+        rollup = Path(f"/proc/{pid}/smaps_rollup").read_text()
+        tasks = Path(f"/proc/{pid}/task").iterdir()
+        children = [int(child) for t in tasks for child in (t / "children").read_text().split()]
+        return int(rollup.split("Pss:")[1].split()[0]) * 1024 + sum(map(tree_bytes, children))
+    except (OSError, IndexError):
+        return 0
+
+
+def run_process(command: list[str], folder: Path, watch: bool = False) -> tuple[float, float]:
+    """Seconds, and with `watch` the peak GB of the process and all that it starts."""
+    start, peak = time.perf_counter(), 0
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as process:
+        while watch and process.poll() is None:
+            peak = max(peak, tree_bytes(process.pid))
+            time.sleep(0.5)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return time.perf_counter() - start, peak / 1e9
+
+
+def judged(backends: list[str], settings: Settings, op: Any = roi_align) -> list[tuple[int, float]]:
+    """Cases and seconds for each backend in turn, with the runtimes already imported."""
+    source = load_registry()
+    registry: Registry = replace(source, operators={op.name: op})
+    measured = []
+    with Session(registry, settings) as session:
+        for name in backends:
+            session.result(op, registry.backend(name), "float64", "golden")
+        for name in backends:
+            start = time.perf_counter()
+            result = session.result(op, registry.backend(name), "float32", "values")
+            assert result.status == "passed", result.message
+            measured.append((result.cases, time.perf_counter() - start))
+    return measured
+
+
+def usual_loop(seed: int) -> float:
+    """Cases a second with an export, a new session and allclose for each."""
+    import onnxruntime
+    import torch
+    import torchvision
+
+    def compare(case: Any) -> None:
+        size = case["output_height"], case["output_width"]
+        attrs = case["spatial_scale"], max(case["sampling_ratio"], 0), case["aligned"]
+        module, model = torchvision.ops.RoIAlign(size, *attrs), io.BytesIO()
+        tensors = tuple(map(torch.from_numpy, case.inputs.values()))
+        names = list(case.inputs)
+        torch.onnx.export(module, tensors, model, dynamo=False, opset_version=16, input_names=names)
+        (got,) = onnxruntime.InferenceSession(model.getvalue()).run(None, dict(case.inputs))
+        np.allclose(got, module(*tensors).numpy(), atol=1e-3)
+
+    warnings.simplefilter("ignore")
+    cases = list(Corpus(roi_align, "float32", Settings(seed, CASES)).generated())
+    compare(cases[0])
+    return len(cases) / timed(lambda: [compare(case) for case in cases])
+
+
+def throughput(repeats: int) -> None:
+    runs = [judged(["onnxruntime", "torch"], Settings(seed, CASES)) for seed in range(repeats)]
+    first, further = (statistics.median(n / s for n, s in backend) for backend in zip(*runs))
+    baseline = statistics.median(map(usual_loop, range(repeats)))
+    row("roi_align judged on onnxruntime / the usual loop", first, baseline, "cases/s", ">= 1.5")
+    row("on a further backend / the usual loop", further, baseline, "cases/s", ">= 3")
+
+
+def start_up(repeats: int, empty: Path) -> None:
+    def median(command: list[str], folder: Path = empty) -> float:
+        return statistics.median(run_process(command, folder)[0] for _ in range(repeats))
+
+    baseline = median([sys.executable, "-c", "import torch"])
+    quick = median([*OPCONFORM, "run", "roi_align", "--backend=torch", "--profile=quick"])
+    row("quick run of roi_align on torch / import torch", quick, baseline, "s", "<= 3")
+    collect = median([sys.executable, "-m", "pytest", "--collect-only"], ROOT)
+    row("pytest --collect-only / import torch", collect, baseline, "s", "<= 1")
+    row("opconform --help / import torch", median([*OPCONFORM, "--help"]), baseline, "s", "<= 1")
+
+
+def scaling(repeats: int, empty: Path) -> None:
+    def tenfold(draw: Draw) -> Mapping[str, Any]:
+        values = dict(roi_align.generator(draw))
+        return values | {"input": np.tile(values["input"], (1, 10, 1, 1))}
+
+    def per_case(count: int, op: Any = roi_align) -> float:
+        runs = [judged(["onnxruntime"], Settings(seed, count), op)[0] for seed in range(repeats)]
+        return statistics.median(seconds / cases for cases, seconds in runs)
+
+    usual = 80 * per_case(50)
+    row("800 cases / 80", 800 * per_case(770), usual, "s", "<= 12")
+    larger = 80 * per_case(50, replace(roi_align, generator=tenfold))
+    row("ten times the elements / the default", larger, usual, "s", "<= 12")
+    command = [*OPCONFORM, "run", "roi_align", "--backend=onnxruntime", "--dtype=float32"]
+    peaks = [
+        run_process([*command, f"--profile={p}"], empty, True)[1] for p in ("nightly", "default")
+    ]
+    row("peak memory of 1,000 cases / 50", *peaks, "GB", "flat")
+
+
+def catalogue(empty: Path) -> None:
+    serial, peak = run_process([*OPCONFORM, "run"], empty, watch=True)
+    parallel, _ = run_process([*OPCONFORM, "run", "-n", "2"], empty)
+    row("the catalogue serially / with -n 2", serial, parallel, "s", ">= 1.7, about 300 s")
+    row("peak memory of one pytest worker and its own / 2", peak, 2, "GB", "< 1")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parts = ["start-up", "scaling", "throughput", "catalogue"]
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--repeats", type=int, default=3, help="the catalogue runs once")
+    options = parser.parse_args()
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    print(f"{'what / baseline':54} {'measured':>9} {'baseline':>9} {'':8} {'ratio':>6}  target")
+    with tempfile.TemporaryDirectory() as folder:
+        if "start-up" in options.only:
+            start_up(options.repeats, Path(folder))
+        if "scaling" in options.only:
+            scaling(options.repeats, Path(folder))
+        if "throughput" in options.only:
+            throughput(options.repeats)
+        if "catalogue" in options.only:
+            catalogue(Path(folder))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,102 @@
+"""Writes docs/backends.md from the tables, and docs/findings.md by running each pinned input."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from opconform import Backend, Operator
+from opconform._backend import Arithmetic, KnownFailure, NotRun, Unsupported
+from opconform._checks import CHECKS
+from opconform._registry import Registry, load_registry
+from opconform._session import Session
+from opconform._settings import Settings
+from opconform._subject import Subject
+from opconform._support import supported
+
+DOCS = Path(__file__).parent.parent / "docs"
+MARK = "<!-- Below this line, scripts/generate_docs.py writes the page. -->\n"
+SHORT = {"float32": "f32", "float64": "f64", "float16": "f16", "bfloat16": "bf16"}
+
+
+def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    yield ""
+    for row in (rows[0], ["---"] * len(rows[0]), *rows[1:]):
+        yield f"| {' | '.join(row)} |"
+
+
+def catalogue(registry: Registry) -> list[Operator]:
+    found = [
+        op for op in registry.operators.values() if op.reference.__module__.startswith("ops_ref")
+    ]
+    return sorted(found, key=lambda op: op.name)
+
+
+def backend_lines(registry: Registry) -> Iterator[str]:
+    def cell(op: Operator, backend: Backend) -> str:
+        subjects = supported(registry, op, backend)
+        dtypes = [SHORT.get(s.dtype, s.dtype.replace("int", "i")) for s in subjects]
+        marks = ["∇"] * any(s.has_gradients for s in subjects)
+        marks += ["†"] * any(s.known_failures for s in subjects)
+        return " ".join([*(["all"] if len(dtypes) == len(op.dtypes) else dtypes), *marks]) or "-"
+
+    operators = catalogue(registry)
+    backends = [b for _, b in sorted(registry.backends.items()) if b.name != "reference"]
+    for title, own in (("Our kernels", True), ("Other people's kernels", False)):
+        chosen = [backend for backend in backends if backend.own_code == own]
+        yield f"\n## {title}"
+        rows = [[op.name, *(cell(op, backend) for backend in chosen)] for op in operators]
+        yield from table([["operator", *(backend.name for backend in chosen)], *rows])
+    yield "\n## Cases left out, and coarser arithmetic"
+    declared: dict[tuple[str, str], list[str]] = {}
+    for backend in backends:
+        for op in (op for op in operators if supported(registry, op, backend)):
+            limits = registry.declared(Unsupported, backend, op)
+            texts = [limit.reason for limit in limits if limit.when]
+            texts += [f"`{kind.name}`" for kind in registry.declared(Arithmetic, backend, op)]
+            for text in dict.fromkeys(texts):
+                declared.setdefault((backend.name, text), []).append(op.name)
+    rows = [
+        [name, text, "all" if len(ops) == len(operators) else ", ".join(ops)]
+        for (name, text), ops in declared.items()
+    ]
+    yield from table([["backend", "declaration", "operators"], *rows])
+
+
+def finding_lines(session: Session, subject: Subject, pin: KnownFailure) -> Iterator[str]:
+    op, backend, check = subject.op, subject.backend, CHECKS[pin.check]
+    if reason := session.why_unavailable(subject, check, {}):
+        sys.exit(f"{backend.name} is needed, but {reason}")
+    case, worker = pin.pinned_case(op), session.worker(backend)
+    outcome = subject.attempt(check, case, worker, session.corpus(op, pin.dtype).oracle)
+    worker.replace()
+    if isinstance(outcome, NotRun) or not outcome.problem:
+        sys.exit(f"the pinned input does not fail here: {pin.reason}")
+    versions = ", ".join(f"{name} {', '.join(seen)}" for name, seen in pin.versions.items())
+    yield f"\n**{op.name}** ({versions}): {pin.reason}.\n\n```text\n{case}"
+    # Some messages go on with paths and addresses of the machine that built the runtime.
+    yield f"{outcome.problem.splitlines()[0][:150]}\n"
+    yield f"opconform run {op.name} --backend {backend.name} --check {pin.check} \\"
+    yield f"    --dtype {pin.dtype} --profile nightly --seed 0 --unpinned\n```"
+
+
+def findings_lines(registry: Registry) -> Iterator[str]:
+    with Session(registry, Settings()) as session:
+        for name, backend in sorted(registry.backends.items()):
+            pins = [
+                (Subject(registry, op, backend, pin.dtype), pin)
+                for op in catalogue(registry)
+                for pin in registry.declared(KnownFailure, backend, op)
+            ]
+            if pins:
+                yield f"\n## {name}"
+            for subject, pin in pins:
+                yield from finding_lines(session, subject, pin)
+
+
+def page(name: str, lines: Iterator[str]) -> str:
+    return (DOCS / name).read_text().partition(MARK)[0] + MARK + "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    for name, lines in (("backends.md", backend_lines), ("findings.md", findings_lines)):
+        (DOCS / name).write_text(page(name, lines(load_registry())))
