@@ -136,6 +136,10 @@ class OnnxAdapter(Adapter):
         """Gives a function from the model's inputs, by name, to its outputs, in order."""
         raise NotImplementedError
 
+    def load_for(self, model: bytes, example: Mapping[str, Array]) -> Session | NotRun:
+        """As `load`. A runtime that compiles for given shapes takes them from these inputs."""
+        return self.load(model)
+
     def prepare(self, call: Any, op: Operator, case: Case) -> Runner | NotRun:
-        session = self.load(build_model(call, op, case).SerializeToString())
+        session = self.load_for(build_model(call, op, case).SerializeToString(), case.tensors)
         return session if isinstance(session, NotRun) else lambda case: session(case.tensors)

@@ -1,0 +1,127 @@
+"""TensorRT 10, 11 and RTX. A `call` is a NativeLibrary, or a function of a Graph."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._backend import Backend, NotRun, Runner
+from .._case import Case
+from .._dtypes import DTYPES, ONNX_CODES, Array
+from .._native import NativeLibrary
+from .._operator import Operator
+from .._tensorrt import IS_RTX, MODULE
+from .onnx import OnnxAdapter, Session, build_model
+
+if TYPE_CHECKING:
+    from onnx import GraphProto
+
+NO_GPU = "torch finds no CUDA GPU"
+# Without a GPU: how many engines are built for an operator and dtype, from each source of cases.
+SAMPLES = 3
+NOT_SAMPLED = NotRun("unsupported", f"{NO_GPU}, so only a few engines are built")
+# Without a GPU or example inputs: the extent that a dynamic axis is built for.
+ASSUMED_EXTENT = 32
+
+
+class TensorRTAdapter(OnnxAdapter):
+    """`libraries` hold TensorRT plugins. With `tf32`, declare that Arithmetic too."""
+
+    requires = (MODULE, "onnx", "torch")
+    # TensorRT would compute float64 as float32, and not say so.
+    dtypes = tuple(dtype for dtype in DTYPES if dtype != "float64")
+
+    def __init__(
+        self,
+        libraries: Sequence[Path | str] = (),
+        *,
+        own_nodes: bool = False,
+        tf32: bool = False,
+        optimization_level: int = 0,
+    ) -> None:
+        self.libraries = tuple(Path(path).absolute() for path in libraries)
+        self.checks = ("gradients",) if own_nodes else ()
+        self._tf32, self._level = tf32, optimization_level
+        self._sampled: dict[object, dict[bytes, tuple[str, Session | NotRun]]] = defaultdict(dict)
+
+    def unavailable(self, call: Any) -> str | None:
+        missing = [f"the library {p} does not exist" for p in self.libraries if not p.exists()]
+        has_plugins = bool(self.libraries) or isinstance(call, NativeLibrary)
+        if IS_RTX and has_plugins:  # It would abort the process.
+            missing.append("tensorrt is not installed, and tensorrt_rtx takes no plugins")
+        if (has_plugins or not IS_RTX) and not _has_gpu():
+            missing.append(NO_GPU)
+        if isinstance(call, NativeLibrary) and (reason := call.unavailable("cuda")):
+            missing.append(reason)
+        return "; ".join(missing) or None
+
+    def load(self, model: bytes) -> Session | NotRun:
+        return self._load(model, None, None)
+
+    def load_for(self, model: bytes, example: Mapping[str, Array]) -> Session | NotRun:
+        return self._load(model, example, None)
+
+    def prepare(self, call: Any, op: Operator, case: Case) -> Runner | NotRun:
+        model = build_model(call, op, case).SerializeToString()
+        loaded = self._load(model, case.tensors, call) if _has_gpu() else self._sample(model, case)
+        return loaded if isinstance(loaded, NotRun) else lambda case: loaded(case.tensors)
+
+    def _sample(self, model: bytes, case: Case) -> Session | NotRun:
+        """Builds are slow and tell little, so only the first few distinct models get one."""
+        if "invalid" in case.options:  # A build that raised would count as a pass.
+            return NotRun("unsupported", f"{NO_GPU} to run invalid input on")
+        sampled = self._sampled[case.op, case.dtype, case.stored is None]
+        if model not in sampled and len(sampled) < SAMPLES:
+            sampled[model] = case.fingerprint, self.load_for(model, case.tensors)
+        fingerprint, answer = sampled.get(model, (None, NOT_SAMPLED))
+        return answer if fingerprint == case.fingerprint else NOT_SAMPLED
+
+    def _load(
+        self, data: bytes, example: Mapping[str, Array] | None, call: Any
+    ) -> Session | NotRun:
+        import onnx
+
+        from .._tensorrt import libraries, session
+
+        if reason := self.unavailable(call):
+            raise RuntimeError(reason)
+        model = onnx.load_from_string(data)
+        types = {v.type.tensor_type.elem_type for v in (*model.graph.input, *model.graph.output)}
+        if ONNX_CODES["float64"] in types:
+            return NotRun("unsupported", "TensorRT has no float64")
+        for path in self.libraries:
+            libraries.load_plugins(path)
+        kernels = [call.file("cuda")] if isinstance(call, NativeLibrary) else []
+        engines = session.Session(model, kernels, tf32=self._tf32, optimization_level=self._level)
+        if _has_gpu():
+            return engines
+        engines.build(_assumed_inputs(model.graph) if example is None else example)
+        return NotRun("built", f"built at optimization level {self._level}, but not run: {NO_GPU}")
+
+
+def _has_gpu() -> bool:
+    import torch
+
+    return torch.cuda.is_available()
+
+
+def _assumed_inputs(graph: GraphProto) -> dict[str, Array]:
+    """A build reads only their shapes, and the values of those that are shapes themselves."""
+    weights = {tensor.name for tensor in graph.initializer}
+    axes = {v.name: v.type.tensor_type.shape.dim for v in graph.input if v.name not in weights}
+    return {
+        name: np.broadcast_to(
+            1, [axis.dim_value if axis.HasField("dim_value") else ASSUMED_EXTENT for axis in dims]
+        )
+        for name, dims in axes.items()
+    }
+
+
+BACKENDS = [
+    Backend("tensorrt", TensorRTAdapter(own_nodes=True), ["native"], own_code=True),
+    Backend("tensorrt_builtin", TensorRTAdapter(), ["onnx"]),
+]
