@@ -1,0 +1,28 @@
+name: CPU
+
+on: [push, pull_request]
+
+permissions:
+  contents: read
+
+concurrency:
+  group: cpu-${{ github.ref }}
+  cancel-in-progress: true
+
+jobs:
+  test:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: .ci/run
+      - uses: actions/upload-artifact@v4
+        if: failure()
+        with:
+          name: failures
+          path: .opconform
+          include-hidden-files: true
+          if-no-files-found: ignore

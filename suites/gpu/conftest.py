@@ -1,0 +1,19 @@
+"""These tests are collected only when named on the command line, and then need a GPU."""
+
+from pathlib import Path
+
+import pytest
+
+
+def pytest_ignore_collect(config):
+    named = (config.invocation_params.dir / argument.split("::")[0] for argument in config.args)
+    here = Path(__file__).parent.resolve()
+    return None if any(path.resolve().is_relative_to(here) for path in named) else True
+
+
+@pytest.fixture(autouse=True)
+def gpu():
+    import torch
+
+    if not torch.cuda.is_available():
+        pytest.fail("torch finds no CUDA GPU", pytrace=False)

@@ -1,0 +1,20 @@
+"""The CUDA kernels with no worker process, for compute-sanitizer to watch."""
+
+import pytest
+
+from opconform._registry import load_registry
+from opconform._session import Session
+from opconform._settings import PROFILES, Settings
+from opconform._worker import InProcess
+
+REGISTRY = load_registry()
+
+
+@pytest.mark.parametrize("check", ["golden", "invalid"])
+@pytest.mark.parametrize("name", sorted(REGISTRY.operators))
+def test_stays_inside_its_buffers(name, check):
+    op, backend = REGISTRY.operator(name), REGISTRY.backend("torch_cuda")
+    with Session(REGISTRY, Settings(count=PROFILES["quick"], shrink=False), InProcess) as session:
+        results = [session.result(op, backend, dtype, check) for dtype in op.dtypes]
+    ran = [result for result in results if result.status != "unsupported"]
+    assert {(result.status, result.message) for result in ran} == {("passed", "")}
