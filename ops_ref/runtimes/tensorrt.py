@@ -1,15 +1,44 @@
-"""The standard ONNX nodes that TensorRT does not take."""
+"""The standard ONNX nodes that TensorRT-RTX does not parse or build."""
 
-from opconform import TensorRTAdapter, Unsupported, register
+from collections.abc import Callable
 
-TRT = "tensorrt_builtin"
+from opconform import Case, TensorRTAdapter, Unsupported, register
 
-_NOT_IN_RTX = {
-    "roi_align": "RoiAlign is parsed into a plugin, and TensorRT-RTX takes none",
-    "deform_conv2d": "TensorRT-RTX does not parse DeformConv",
-    "modulated_deform_conv2d": "TensorRT-RTX does not parse DeformConv",
-    "nms": "TensorRT-RTX parses NonMaxSuppression, but cannot build it",
-}
+
+def _not_in_rtx(op: str, reason: str, when: Callable[[Case], bool] | None = None) -> Unsupported:
+    return Unsupported("tensorrt_builtin", op, f"TensorRT-RTX {reason}", when=when)
+
+
+def _has_steps_for_some_axes(case: Case) -> bool:
+    return case["axes"] is None and 0 < len(case["steps"] or ()) < case["input"].ndim
+
+
+def _has_a_wide_step(case: Case) -> bool:
+    return any(not -(2**31) <= step < 2**31 for step in case["steps"] or ())
+
+
+def _reverses_an_empty_axis(case: Case) -> bool:
+    shape = case["input"].shape
+    empty = {axis - turn for axis, n in enumerate(shape) if n == 0 for turn in (0, len(shape))}
+    steps = zip(case["axes"] or range(len(shape)), case["steps"] or ())
+    return any(step < 0 and axis in empty for axis, step in steps)
+
 
 if "tensorrt_rtx" in TensorRTAdapter.requires:
-    register(*(Unsupported(TRT, op, reason) for op, reason in _NOT_IN_RTX.items()))
+    register(
+        _not_in_rtx("roi_align", "takes no plugins, and RoiAlign is parsed into one"),
+        _not_in_rtx("deform_conv2d", "does not parse DeformConv"),
+        _not_in_rtx("modulated_deform_conv2d", "does not parse DeformConv"),
+        _not_in_rtx("nms", "parses NonMaxSuppression, but does not build it"),
+        _not_in_rtx(
+            "tensor_slice",
+            "does not parse a Slice with steps, no axes and fewer starts than the rank",
+            _has_steps_for_some_axes,
+        ),
+        _not_in_rtx("tensor_slice", "does not parse a step past 32 bits", _has_a_wide_step),
+        _not_in_rtx(
+            "tensor_slice",
+            "does not build a negative step on an empty axis",
+            _reverses_an_empty_axis,
+        ),
+    )
