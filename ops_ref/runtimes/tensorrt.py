@@ -1,16 +1,18 @@
-"""The standard ONNX nodes that TensorRT-RTX does not parse or build."""
+"""The standard ONNX nodes that TensorRT does not parse or build."""
 
 from collections.abc import Callable
 
 from opconform import Case, TensorRTAdapter, Unsupported, register
 
+TRT = "tensorrt_builtin"
+
 
 def _not_in_rtx(op: str, reason: str, when: Callable[[Case], bool] | None = None) -> Unsupported:
-    return Unsupported("tensorrt_builtin", op, f"TensorRT-RTX {reason}", when=when)
+    return Unsupported(TRT, op, f"TensorRT-RTX {reason}", when=when)
 
 
-def _has_steps_for_some_axes(case: Case) -> bool:
-    return case["axes"] is None and 0 < len(case["steps"] or ()) < case["input"].ndim
+def _leaves_out_the_last_axes(case: Case) -> bool:
+    return case["axes"] is None and len(case["starts"]) < case["input"].ndim
 
 
 def _has_a_wide_step(case: Case) -> bool:
@@ -24,6 +26,8 @@ def _reverses_an_empty_axis(case: Case) -> bool:
     return any(step < 0 and axis in empty for axis, step in steps)
 
 
+register(Unsupported(TRT, "roi_pool", "TensorRT does not parse MaxRoiPool"))
+
 if "tensorrt_rtx" in TensorRTAdapter.requires:
     register(
         _not_in_rtx("roi_align", "takes no plugins, and RoiAlign is parsed into one"),
@@ -32,8 +36,8 @@ if "tensorrt_rtx" in TensorRTAdapter.requires:
         _not_in_rtx("nms", "parses NonMaxSuppression, but does not build it"),
         _not_in_rtx(
             "tensor_slice",
-            "does not parse a Slice with steps, no axes and fewer starts than the rank",
-            _has_steps_for_some_axes,
+            "does not parse a Slice with no axes and fewer starts than the rank",
+            _leaves_out_the_last_axes,
         ),
         _not_in_rtx("tensor_slice", "does not parse a step past 32 bits", _has_a_wide_step),
         _not_in_rtx(

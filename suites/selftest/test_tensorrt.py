@@ -266,6 +266,15 @@ def test_an_input_that_is_a_shape_gets_its_values_in_the_profile(rtx_without_gpu
         load(2, 4)
 
 
+def test_an_empty_shape_builds_and_is_never_widened(rtx_without_gpu):
+    model, feeds = (
+        onnx_model("g (int64[r] s) => (float y) { y = ConstantOfShape(s) }"),
+        {"s": np.zeros(0, np.int64)},
+    )
+    assert TensorRTAdapter().load_for(model.SerializeToString(), feeds).status == "built"
+    assert Profile.of(feeds).including({"s": np.array([1])}) is None
+
+
 def test_a_profile_ends_only_at_real_inputs():
     profile = Profile.of(zeros(x=(2, 2))).including(zeros(x=(4, 2)))
     assert (profile.smallest, profile.largest) == ({"x": (2, 2)}, {"x": (4, 2)})

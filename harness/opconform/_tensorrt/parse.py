@@ -4,7 +4,7 @@ import copy
 import functools
 from typing import Any, NamedTuple
 
-from onnx import ModelProto
+from onnx import ModelProto, helper
 
 from .api import LOG, Refused, granted, stage, trt
 from .profile import Profile
@@ -53,4 +53,10 @@ def _narrowed(model: ModelProto, profile: Profile) -> ModelProto:
     # TensorRT would keep the stored value of such an input, and ignore the one it is fed.
     for tensor in [t for t in model.graph.initializer if t.name in profile.smallest]:
         model.graph.initializer.remove(tensor)
+    # A profile cannot give a shape of no values, so such an input becomes a constant.
+    model.graph.initializer.extend(
+        helper.make_tensor(value.name, value.type.tensor_type.elem_type, [0], [])
+        for value in fed
+        if profile.values.get(value.name) == []
+    )
     return model

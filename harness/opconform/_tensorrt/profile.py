@@ -22,7 +22,9 @@ class Profile:
 
     @classmethod
     def of(cls, feeds: Feeds) -> Profile:
-        return cls(_shapes(feeds), _shapes(feeds))
+        # An empty vector of integers may be a shape, though TensorRT does not always say so.
+        empty = [name for name, x in feeds.items() if x.shape == (0,) and x.dtype.kind == "i"]
+        return cls(_shapes(feeds), _shapes(feeds), {name: [] for name in empty})
 
     def including(self, feeds: Feeds) -> Profile | None:
         """None if the feeds are larger on one axis and smaller on another, or in other values."""

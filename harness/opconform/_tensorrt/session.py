@@ -60,5 +60,6 @@ class Session:
         if missing := [tensor.name for tensor in parsed.inputs if tensor.name not in feeds]:
             raise RuntimeError(f"the model's input {missing[0]} was not given")
         read_as_shapes = [tensor.name for tensor in parsed.inputs if tensor.is_shape_tensor]
-        profile = replace(profile, values={n: feeds[n].ravel().tolist() for n in read_as_shapes})
+        values = {name: feeds[name].ravel().tolist() for name in read_as_shapes}
+        profile = replace(profile, values={**profile.values, **values})
         return build(parsed, profile, tf32=self._tf32, optimization_level=self._level), profile
