@@ -1,6 +1,7 @@
 """Drawing boxes that really overlap, and scores and thresholds that really tie."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -22,18 +23,18 @@ def _with_negative(column: int) -> Callable[[Case], dict[str, Array]]:
     return change
 
 
-INVALID_UPRIGHT = {
+INVALID_UPRIGHT: dict[str, Any] = {
     "inverted_x": _with_columns(2, 1, 0, 3),
     "inverted_y": _with_columns(0, 3, 2, 1),
     **INVALID_THRESHOLDS,
 }
-INVALID_ROTATED = {
+INVALID_ROTATED: dict[str, Any] = {
     "negative_width": _with_negative(2),
     "negative_height": _with_negative(3),
     **INVALID_THRESHOLDS,
 }
 
-LAYOUTS = ("near_copies", "nested", "shared_edges", "zero_area", "chain", "thin_boxes")
+LAYOUTS = ("nested", "shared_edges", "zero_area", "chain", "thin_boxes")
 ROTATED_LAYOUTS = ("crossed", "quarter_turns", "specks")
 
 
@@ -41,7 +42,7 @@ def draw_iou_threshold(draw: Draw) -> float:
     """Comes first, since it decides whether the case is exact."""
     if draw.corner("exact_thresholds", 0.25, exact=True):
         # Each is the IoU of some pairs of boxes with small whole sides.
-        return draw.choice(0.5, 0.25, 0.5, 0.25, 0.5, 0.25, 0.125, 0.0, 0.0, 0.75, 1.0)
+        return draw.choice(0.5, 0.25, 0.5, 0.25, 0.5, 0.25, 0.125, 0.0, 0.0, 0.25, 0.75, 1.0)
     if corner := draw.one_corner("threshold_zero", "threshold_one", chance=0.06):
         return float(corner == "threshold_one")
     return float(np.float32(draw.choice(0.5, 0.3, 0.1, 0.45, 0.7, 1 / 3, 0.2345)))
@@ -72,7 +73,7 @@ def draw_rotated_boxes(draw: Draw, *shape: int, iou_threshold: float) -> Array:
 
 def _draw_clusters(draw: Draw, shape: tuple[int, ...]) -> Array:
     """The cluster of each box. Sparse sets keep many boxes, and dense ones few."""
-    clusters = max(2, int(shape[-1] / draw.choice(4, 3, 8, 2, 1)))
+    clusters = max(2, int(shape[-1] / draw.choice(4, 3, 8, 5, 4, 2, 6, 1)))
     return draw.rng.integers(0, min(clusters, max(shape[-1], 1)), shape)
 
 
@@ -87,7 +88,7 @@ def _draw_geometry(
     """Centres, sizes and angles. Each box is derived from the one at the heart of its cluster."""
     rng, count = draw.rng, shape[-1]
     scale, origin = _draw_placement(draw, count)
-    layout = draw.one_corner("near_threshold", chance=0.2) or draw.one_corner(
+    layout = draw.one_corner("near_threshold", "near_copies", chance=0.3) or draw.one_corner(
         *LAYOUTS, *(ROTATED_LAYOUTS if rotated else ()), chance=0.6
     )
     ranks = rng.random(shape).argsort(axis=-1)
@@ -114,7 +115,8 @@ def _draw_geometry(
         shift = (size + offset) * (1 - covered[..., None]) * (is_second & along)
         size = np.where(is_second & ~along, (size + offset) * wider[..., None] - offset, size)
     elif layout == "near_copies":
-        centre, size, angle = (_nudged(draw, values) for values in (centre, size, angle))
+        centre, size = _nudged(draw, centre, 0.2), _nudged(draw, size, 0.8)
+        angle = _nudged(draw, angle, 0.15)
     elif layout == "nested":
         size = size * rng.uniform(0.4, 1, (*shape, 1))
     elif layout == "shared_edges":
@@ -159,9 +161,9 @@ def _draw_placement(draw: Draw, count: int) -> tuple[float, float]:
     return placements.get(draw.one_corner(*placements, chance=0.35) or "", (1.0, 0.0))
 
 
-def _nudged(draw: Draw, values: Array) -> Array:
-    """Some of the values, moved by a few steps of the dtype."""
-    steps = draw.rng.integers(-3, 4, values.shape) * (draw.rng.random(values.shape) < 0.4)
+def _nudged(draw: Draw, values: Array, share: float) -> Array:
+    """A share of the values, moved by a few steps of the dtype."""
+    steps = draw.rng.integers(-3, 4, values.shape) * (draw.rng.random(values.shape) < share)
     return values * (1 + steps * draw.spacing)
 
 
@@ -196,13 +198,20 @@ def draw_score_threshold(draw: Draw, scores: Array, lowest: float = -np.inf) -> 
     return threshold
 
 
+def draw_box_count(draw: Draw, may_be_empty: bool = True) -> int:
+    """A few boxes seldom overlap, so they are rare. They stay first, for shrinking."""
+    (count,) = draw.shape(boxes=32, empty=["boxes"] if may_be_empty else [], ones=0.03)
+    return count + 8 if 1 < count < 10 and draw.flag(0.75) else count
+
+
 def draw_extents(draw: Draw, may_be_empty: bool) -> tuple[int, int, int]:
     """Images, classes and boxes. When one is long the others are short, as pairs are costly."""
-    batch, classes, count = draw.shape(
-        batch=3, classes=5, boxes=32, empty=["boxes"] if may_be_empty else [], ones=0.1
-    )
-    if count > 70:
-        return min(batch, 2), min(classes, 2), count
-    if batch * classes > 32:
-        return (batch, min(classes, 2), min(count, 5)) if batch > 3 else (1, classes, min(count, 6))
+    count = draw_box_count(draw, may_be_empty)
+    if count > 32:
+        return draw.integer(1, 2), draw.integer(1, 3), count
+    batch, classes = draw.shape(batch=3, classes=5, ones=0.05)
+    if batch > 3:
+        return batch, min(classes, 2), min(count, 5)
+    if classes > 5:
+        return min(batch, 2), classes, min(count, 5)
     return batch, classes, count

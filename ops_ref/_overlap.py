@@ -48,7 +48,7 @@ def rotated_overlap(boxes: Array, roundoff: float = 0.0) -> Overlap:
     meet &= _pairs(np.logical_and, width * height >= LEAST_ROTATED_AREA)
 
     *sets, first, second = np.nonzero(meet)
-    frames, outlines = boxes[*sets, first], _outline_in(boxes[*sets, first], boxes[*sets, second])
+    frames, outlines = boxes[*sets, first], outline_in(boxes[*sets, first], boxes[*sets, second])
     half = frames[:, None, 2:4] / 2
     # Two rectangles are apart exactly if a side of one of them has all of the other beyond it.
     gap, shared = np.zeros((2, *meet.shape), boxes.dtype)
@@ -59,7 +59,7 @@ def rotated_overlap(boxes: Array, roundoff: float = 0.0) -> Overlap:
     return _over_union(shared, width, height, meet & (gap < drift), drift, roundoff)
 
 
-def _outline_in(frames: Array, boxes: Array) -> Array:
+def outline_in(frames: Array, boxes: Array) -> Array:
     """[P, 4, 2]: the corners of each box, as seen from the box that is its frame."""
 
     def turned(points: Array, angle: Array) -> Array:

@@ -122,7 +122,7 @@ class _Boxes:
             scores[draw.rng.integers(batch)] = score_threshold
         every = count * classes
         attrs: dict[str, Any] = {
-            "keep_topk": draw.choice(every, every + 3, count + 1, 2 + every // 3, every, 7),
+            "keep_topk": draw.choice(every, every + 3, count + 1, 2 + every // 3, every, every, 9),
             "iou_threshold": iou_threshold,
             "score_threshold": score_threshold,
             "topk": draw.choice(-1, 0, count, count + 2, -2, 2**32 + 1),
@@ -147,7 +147,7 @@ class _Boxes:
         for image in range(len(boxes)):
             inputs = boxes[image, None], scores[image, None], self.overlap(boxes[image, None])
             dets, labels = _select(*inputs, **attrs)
-            unsuppressed, _ = _select(*inputs, **attrs | {"iou_threshold": 1.0})
+            unsuppressed, _ = _select(*inputs, **{**attrs, "iou_threshold": 1.0})
             if (labels >= 0).sum() > 1 and (dets != unsuppressed).any():
                 return True
         return False

@@ -9,6 +9,7 @@ from opconform import Array, Attribute, Case, Draw, Input, Operator, Output, as_
 
 from ._box_cases import (
     INVALID_UPRIGHT,
+    draw_box_count,
     draw_iou_threshold,
     draw_score_threshold,
     draw_scores,
@@ -59,12 +60,14 @@ def judge(case: Case, outputs: Sequence[Array], roundoff: float) -> str | None:
 
 def generator(draw: Draw) -> dict[str, Any]:
     iou_threshold = draw_iou_threshold(draw)
-    (count,) = draw.shape(boxes=40, empty=["boxes"], ones=0.03)
+    count = draw_box_count(draw)
     offset = draw.choice(0, 1)
     boxes = draw_upright_boxes(draw, count, iou_threshold=iou_threshold, offset=offset)
     scores = draw_scores(draw, count)
     score_threshold = draw_score_threshold(draw, scores) if draw.flag(0.6) else draw.choice(0, -0.5)
-    max_num = draw.choice(-1, 0, 1 + count // 3, 5, 1, count, -2, 2**32 + 1, -1, -1)
+    max_num = draw.choice(-1, 0, 2 + count // 3, 5, count, -2, 2**32 + 1, -1)
+    if draw.corner("max_num_one", 0.04):
+        max_num = 1
 
     order = _candidates(draw.stored(scores), float(draw.stored(score_threshold)))
     kept = greedy_pass(order, upright_overlap(draw.stored(boxes), offset), iou_threshold)

@@ -10,6 +10,7 @@ from opconform import Array, Attribute, Case, Draw, Input, Operator, Output, as_
 
 from ._box_cases import (
     INVALID_UPRIGHT,
+    draw_box_count,
     draw_iou_threshold,
     draw_score_threshold,
     draw_scores,
@@ -115,15 +116,15 @@ def judge(case: Case, outputs: Sequence[Array], roundoff: float) -> str | None:
 
 def generator(draw: Draw) -> dict[str, Any]:
     iou_threshold = draw_iou_threshold(draw)
-    (count,) = draw.shape(boxes=40, empty=["boxes"], ones=0.03)
+    count = draw_box_count(draw)
     offset = draw.choice(0, 1)
     boxes = draw_upright_boxes(draw, count, iou_threshold=iou_threshold, offset=offset)
     scores = draw_scores(draw, count)
     method = draw.choice("linear", "naive", "gaussian")
-    sigma = draw.choice(0.5, 0.3, 0.1, 0.25, 0.04, 1.5)
+    sigma = draw.choice(0.5, 0.3, 0.1, 0.25, 0.04, 0.1, 1.5)
     if method != "gaussian" and draw.corner("unused_sigma_not_positive", 0.1):
         sigma = draw.choice(0.0, -1.0)
-    corner = draw.one_corner("all_below_min_score", "nothing_discarded", chance=0.1)
+    corner = draw.one_corner("all_below_min_score", "nothing_discarded", chance=0.08)
     if corner == "all_below_min_score":
         min_score = 1 + 2 * scores.max(initial=0)
     elif corner == "nothing_discarded":
@@ -131,8 +132,8 @@ def generator(draw: Draw) -> dict[str, Any]:
     else:
         min_score = draw_score_threshold(draw, scores)
         if min_score <= 0 and draw.flag(0.7):
-            min_score = 2.0**-10 if draw.exact else 0.001
-    attrs = {
+            min_score = draw.choice(0.25, 0.25, 0.001)
+    attrs: dict[str, Any] = {
         "iou_threshold": iou_threshold,
         "sigma": float(np.float32(sigma)),
         "min_score": float(np.float32(min_score)),

@@ -106,7 +106,7 @@ class TestNmsRotated:
 
     def test_turning_the_whole_scene_changes_no_iou(self, samples):
         for (boxes, _), _ in samples(nms_rotated):
-            boxes = boxes + [0, 0, 1e-3, 1e-3, 0]  # Specks would drift apart.
+            boxes = np.add(boxes, [0, 0, 1e-3, 1e-3, 0])  # Specks would drift apart.
             centres = (boxes[..., 0] + 1j * boxes[..., 1]) * np.exp(0.7j)
             turned = np.stack([centres.real, centres.imag], axis=-1)
             turned = np.concatenate([turned, boxes[..., 2:] + [0, 0, 0.7]], axis=-1)
