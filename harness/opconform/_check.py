@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,7 +23,7 @@ from ._results import Failure, Result, fails_run, run_problems
 from ._session import Session
 from ._settings import CHECK_CASES, Settings
 from ._subject import Death, Subject
-from ._worker import InProcess, Worker
+from ._worker import Died, InProcess, Raised, Worker
 
 DEFAULT_CHECKS = ("values", "gradients", "golden", "layouts", "memory", "reuse")
 
@@ -60,9 +60,10 @@ class Report:
 
 
 def check(
-    op: str | Operator,
+    op: str | Operator | Callable[..., Any],
     kernel: Callable[..., Any],
     *,
+    examples: Sequence[Any] | None = None,
     dtypes: Sequence[str] | None = None,
     seed: int = 0,
     checks: Sequence[str] | None = None,
@@ -77,14 +78,22 @@ def check(
 
     In each dtype it stops at the first check that fails. docs/check.md explains the arguments.
     """
-    if isinstance(op, str):
-        op = load_registry().operator(op)
-    if not isinstance(op, Operator):
-        raise UsageError(
-            f"the first argument must be an operator's name or an Operator, not {op!r}"
-        )
     if not callable(kernel):
         raise UsageError(f"the kernel must be a function of torch tensors, not {kernel!r}")
+    notes = []
+    if callable(op) and examples is not None:
+        from ._examples import describe
+
+        described = describe(op, kernel, examples)
+        op, kernel, notes = described.op, described.kernel, described.notes
+        dtypes = described.dtypes if dtypes is None else dtypes
+    elif not isinstance(op, str | Operator) or examples is not None:
+        raise UsageError(
+            "the first argument must be an operator's name, an Operator, or a reference function "
+            "together with examples=[...]"
+        )
+    elif isinstance(op, str):
+        op = load_registry().operator(op)
     dtype_names = [str(dtype).removeprefix("torch.") for dtype in _listed(dtypes)]
     for dtype in dtype_names:
         require_known(f"dtype of {op.name}", dtype, op.dtypes)
@@ -106,15 +115,14 @@ def check(
     if dtypes is None:
         dtype_names = ["float32" if "float32" in op.dtypes else op.dtypes[0]]
 
-    import torch  # noqa: F401  Imported here, each later check inherits it.
-
-    forks = _fork_can_work()
-    with Session(registry, settings, Worker if forks else InProcess) as session:
+    obstacle = _why_no_fork(str(device))
+    with Session(registry, settings, InProcess if obstacle else Worker) as session:
         if cases is None:
             results = list(_generated(session, op, backend, dtype_names, checks))
         else:
             results = list(_replayed(session, backend, map(Path, _listed(cases))))
-    notes = [] if forks else ["the kernel ran in this process, unprotected: CUDA was in use here"]
+    if obstacle and any(result.cases for result in results):
+        notes.append(f"the kernel ran in this process, unprotected: {obstacle}")
     report = Report(results, notes)
     for failure in report.failures:
         save_files(failure.files, settings.failure_folder)
@@ -130,9 +138,22 @@ def _listed(values: Any) -> list[Any]:
     )
 
 
-def _fork_can_work() -> bool:
-    torch = sys.modules["torch"]
-    return not torch.cuda.is_initialized()
+def _why_no_fork(device: str) -> str | None:
+    """Where there is a GPU, any earlier backward pass spoils a fork, and torch does not tell."""
+    import torch  # Imported here, each later check inherits it.
+
+    if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        return "CUDA was in use here"
+
+    def differentiate() -> None:
+        torch.ones((), device=device, requires_grad=True).backward()  # type: ignore[no-untyped-call]
+
+    with contextlib.closing(Worker(differentiate)) as worker:
+        try:
+            worker.call(patience=10)
+        except (Died, Raised) as error:
+            return f"torch does not work in a child process ({error})"
+    return None
 
 
 def _generated(

@@ -1,22 +1,24 @@
 """From a failed case to a small, confirmed and saved one."""
 
+import contextlib
 import hashlib
 import shlex
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from ._adapters.reference import reference_results
 from ._backend import NotRun
 from ._case import Case
 from ._casefile import encode, write_atomically
 from ._checks import Check
 from ._corpus import Corpus
-from ._errors import InvalidInput
+from ._errors import DescriptionError, InvalidInput
 from ._results import Failure
 from ._settings import FAILURE_FOLDER, Settings
-from ._subject import Death, Subject
-from ._verdict import Verdict
-from ._worker import Worker
+from ._subject import SELF_CHECK_ELEMENTS, Death, Subject
+from ._verdict import Oracle, Results, Verdict
+from ._worker import Died, Raised, Worker
 
 SHRINK_SECONDS = 20
 SHRINKING_PAIRS = 2  # A quick verdict while shrinking; what it finds is confirmed in full.
@@ -47,6 +49,8 @@ def investigate(
             if again := failure_in_a_new_worker(candidate):
                 case, verdict = replace(candidate, name="shrunk"), again
                 break
+    if confirmed:
+        _require_sound_gradient(subject, case, verdict, worker, corpus.oracle)
     worker.replace()
     return _describe(subject, check, case, verdict, settings, intermittent=confirmed is None)
 
@@ -82,6 +86,31 @@ def _smaller_failures(
     shrink(subject.op, case, fails, SHRINK_SECONDS)
     found.reverse()  # Of equal sizes, the later is the simpler.
     return sorted(found, key=lambda candidate: candidate.size)
+
+
+def _require_sound_gradient(
+    subject: Subject, case: Case, verdict: Verdict, worker: Worker, oracle: Oracle
+) -> None:
+    """Where differences side with the backend, the description's own gradient is the wrong one."""
+    op, is_plain = subject.op, not (case.stored or case.history or subject.is_reference)
+    if not (is_plain and op.gradient and verdict.wrong_tensor in op.gradient_dtypes(case)):
+        return
+
+    def problem(results: Results) -> str | None:
+        return oracle.judge(
+            case,
+            results,
+            subject.precision,
+            most_pairs=SHRINKING_PAIRS,
+            differences=SELF_CHECK_ELEMENTS,
+        ).problem
+
+    if own := problem(reference_results(op, case)):
+        with contextlib.suppress(Died, Raised):
+            answer = worker.call(subject.backend.name, op.name, case)
+            if isinstance(answer, list) and not problem(answer[-1]):
+                message = f"its gradient is not the slope of its reference: {own}\n{case}"
+                raise DescriptionError(op.name, message)
 
 
 def _kind(verdict: Verdict) -> object:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import typing
 from collections.abc import Callable, Mapping, Sequence
@@ -14,6 +15,7 @@ import numpy as np
 from ._case import Case
 from ._dtypes import DTYPES, FLOATS, Array, cast, is_float
 from ._errors import DescriptionError, UsageError, require_known
+from ._torch_reference import TorchReference
 
 if TYPE_CHECKING:
     from ._draw import Draw
@@ -104,17 +106,12 @@ class Operator:
     golden: Path | str | None = None
 
     def __post_init__(self) -> None:
-        names = [self.name, *(x.name for x in self.inputs), *(x.name for x in self.attrs)]
-        for name in (*names, *(output.name for output in self.outputs)):
-            if not name.isidentifier():
-                raise DescriptionError(self.name, f"{name!r} is not an identifier")
-        if len({*names[1:], "cotangent"}) < len(names):
-            raise DescriptionError(
-                self.name, "inputs and attributes need distinct names, other than cotangent"
-            )
-        declared = [tensor.dtype for tensor in self.inputs] + [out.dtype for out in self.outputs]
-        for dtype in (*self.dtypes, *filter(None, declared)):
-            require_known("dtype", dtype, DTYPES)
+        try:
+            _require_well_formed(self)
+        except UsageError as error:
+            raise DescriptionError(self.name, str(error)) from None
+        if self.gradient is None and isinstance(self.reference, TorchReference):
+            object.__setattr__(self, "gradient", functools.partial(self.reference.gradient, self))
 
     def input(self, name: str) -> Input:
         """The description of a case's input, such as feat_2 of the variadic feat."""
@@ -134,6 +131,15 @@ class Operator:
             else:
                 arguments.append(inputs.get(spec.name))
         return arguments
+
+    def with_updated(self, returned: Sequence[Any], inputs: Mapping[str, Any]) -> list[Any]:
+        """Fills in the inputs that a function updated in place and did not return."""
+        names = [output.name for output in self.outputs]
+        fresh = [name for name in names if name not in inputs]
+        if len(returned) != len(fresh):
+            return list(returned)
+        found = {**inputs, **dict(zip(fresh, returned))}
+        return [found[name] for name in names]
 
     def differentiable(self, case: Case) -> list[str]:
         return [n for n, tensor in case.inputs.items() if self.input(n).grad and is_float(tensor)]
@@ -190,3 +196,53 @@ class Operator:
         inputs = {name: cast(v, self.input(name).dtype or dtype) for name, v in given.items()}
         attrs = self.complete_attrs({n: v for n, v in values.items() if n in attr_names})
         return Case(self.name, dtype, inputs, attrs)
+
+
+def _require_well_formed(op: Operator) -> None:
+    for label, kind in (("inputs", Input), ("outputs", Output), ("attrs", Attribute)):
+        specs = getattr(op, label)
+        if not (isinstance(specs, list | tuple) and all(isinstance(x, kind) for x in specs)):
+            raise UsageError(f"{label} must be a list of opconform.{kind.__name__}, not {specs!r}")
+    if not (op.inputs and op.outputs):
+        raise UsageError("it needs at least one input and one output")
+    for label in ("reference", "generator", "gradient", "judge", "accumulation"):
+        function = getattr(op, label)
+        if not callable(function) and (function is not None or label in ("reference", "generator")):
+            raise UsageError(f"{label} must be a function, not {function!r}")
+    _require_names(op)
+    _require_dtypes(op)
+    for attr in op.attrs:
+        if attr.type not in (bool, int, float, int | float, str, list[int], list[float]):
+            raise UsageError(f"the attribute {attr.name}: {Attribute.__doc__}")
+        for value in (attr.default, *attr.choices):
+            if value is not REQUIRED:
+                attr.coerce(value)
+
+
+def _require_names(op: Operator) -> None:
+    arguments = [*(spec.name for spec in op.inputs), *(spec.name for spec in op.attrs)]
+    outputs = [output.name for output in op.outputs]
+    for name in (op.name, *arguments, *outputs):
+        if not (isinstance(name, str) and name.isidentifier()):
+            raise UsageError(f"{name!r} is not an identifier")
+    if len({*arguments, "cotangent"}) <= len(arguments):
+        raise UsageError("inputs and attributes need distinct names, other than cotangent")
+    if len(set(outputs)) < len(outputs):
+        raise UsageError("outputs need distinct names")
+    if sum(spec.variadic for spec in op.inputs) > 1:
+        raise UsageError("only one input can be variadic")
+    gradients = [f"grad_{spec.name}" for spec in op.inputs if spec.grad]
+    for name in op.independent_axes:
+        if re.sub(r"_\d+$", "", name) not in gradients:
+            require_known("result in independent_axes", name, outputs + gradients)
+
+
+def _require_dtypes(op: Operator) -> None:
+    if isinstance(op.dtypes, str) or not op.dtypes:
+        raise UsageError(f"dtypes must be a list of names, not {op.dtypes!r}")
+    inputs = {spec.name: spec.dtype for spec in op.inputs}
+    for dtype in (*op.dtypes, *filter(None, [*inputs.values(), *(x.dtype for x in op.outputs)])):
+        require_known("dtype", dtype, DTYPES)
+    for output in op.outputs:
+        if inputs.get(output.name, output.dtype) != output.dtype:
+            raise UsageError(f"{output.name} is updated in place, so it needs one dtype, not two")

@@ -10,6 +10,7 @@ from ._dtypes import Array, is_float
 from ._errors import DescriptionError, InvalidInput, describe_error, require
 from ._operator import Operator
 from ._rounding import Move, reference_run, rounded
+from ._torch_reference import as_results
 
 
 def reference_outputs(
@@ -75,7 +76,8 @@ def outputs_at(op: Operator, case: Case, inputs: Mapping[str, Array]) -> list[Ar
         allowed = not spec.choices or case.attrs[spec.name] in spec.choices
         require(allowed, f"{spec.name} must be one of {', '.join(map(str, spec.choices))}")
     returned = _call(op, "reference", op.reference, op.arguments(inputs), case.attrs)
-    return _as_arrays(op, "reference", returned, [output.name for output in op.outputs])
+    names = [output.name for output in op.outputs]
+    return _as_arrays(op, "reference", op.with_updated(returned, inputs), names)
 
 
 def _call(
@@ -91,15 +93,16 @@ def _call(
         raise
     except Exception as error:
         raise DescriptionError(op.name, f"its {role} raised {describe_error(error)}") from error
-    return returned if isinstance(returned, tuple | list) else [returned]
+    return as_results(returned)
 
 
 def _as_arrays(op: Operator, role: str, values: Sequence[Any], names: Sequence[str]) -> list[Array]:
     if len(values) != len(names):
         problem = f"its {role} returned {len(values)} tensors, but must give {', '.join(names)}"
         raise DescriptionError(op.name, problem)
-    arrays = [np.asarray(value) for value in values]
-    for name, array in zip(names, arrays):
-        if array.dtype.kind not in "fiu":
-            raise DescriptionError(op.name, f"its {role} gave no array of numbers for {name}")
-    return arrays
+    for name, value in zip(names, values):
+        is_array = isinstance(value, np.ndarray | np.generic | int | float)
+        if not is_array or np.asarray(value).dtype.kind not in "fiu":
+            problem = f"its {role} gave {value!r:.60} for {name}, not a numpy array of numbers"
+            raise DescriptionError(op.name, problem)
+    return [np.asarray(value) for value in values]

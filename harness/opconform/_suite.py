@@ -16,9 +16,9 @@ class Suite:
 
 def suite(*operators: str | Operator) -> Suite:
     """Every check of these operators on every backend; with none named, of all registered ones."""
-    from ._registry import load_registry
+    from ._registry import load_registry, register
 
     registry = load_registry()
-    registry.add(*(op for op in operators if not isinstance(op, str)))
+    register(*(op for op in operators if not isinstance(op, str)))
     chosen = [registry.operator(op) if isinstance(op, str) else op for op in operators]
     return Suite(tuple(chosen or registry.operators.values()))
