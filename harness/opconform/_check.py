@@ -15,10 +15,11 @@ from ._backend import Arithmetic, Backend, Implementation, Unsupported
 from ._case import Case
 from ._checks import CHECKS
 from ._errors import UsageError, require_known
-from ._failures import FUNCTION_BACKEND, save_files
+from ._failures import save_files
 from ._operator import Operator
 from ._registry import Registry, load_registry
 from ._replay import read_saved, replay, require_usable
+from ._repro import FUNCTION_BACKEND
 from ._results import Failure, Result, fails_run, run_problems
 from ._session import Session
 from ._settings import CHECK_CASES, Settings
@@ -142,11 +143,11 @@ def _why_no_fork(device: str) -> str | None:
     """Where there is a GPU, any earlier backward pass spoils a fork, and torch does not tell."""
     import torch  # Imported here, each later check inherits it.
 
-    if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+    if torch.cuda.is_initialized():
         return "CUDA was in use here"
 
     def differentiate() -> None:
-        torch.ones((), device=device, requires_grad=True).backward()  # type: ignore[no-untyped-call]
+        torch.ones((), device=device, requires_grad=True).backward()
 
     with contextlib.closing(Worker(differentiate)) as worker:
         try:

@@ -1,8 +1,6 @@
 """From a failed case to a small, confirmed and saved one."""
 
 import contextlib
-import hashlib
-import shlex
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -10,10 +8,11 @@ from pathlib import Path
 from ._adapters.reference import reference_results
 from ._backend import NotRun
 from ._case import Case
-from ._casefile import encode, write_atomically
+from ._casefile import write_atomically
 from ._checks import Check
 from ._corpus import Corpus
 from ._errors import DescriptionError, InvalidInput
+from ._repro import repro
 from ._results import Failure
 from ._settings import FAILURE_FOLDER, Settings
 from ._subject import SELF_CHECK_ELEMENTS, Death, Subject
@@ -23,7 +22,6 @@ from ._worker import Died, Raised, Worker
 SHRINK_SECONDS = 20
 SHRINKING_PAIRS = 2  # A quick verdict while shrinking; what it finds is confirmed in full.
 CONFIRMATIONS = 8
-FUNCTION_BACKEND = "function"  # The backend of opconform.check.
 
 
 def investigate(
@@ -125,25 +123,15 @@ def _describe(
     settings: Settings,
     intermittent: bool,
 ) -> Failure:
-    backend = subject.backend.name
-    contents = encode(case, check.name)
-    digest = hashlib.sha256(contents).hexdigest()[:8]
-    name = f"{case.op}-{check.name}-{backend}-{case.dtype}-{digest}.safetensors"
-    path = settings.failure_folder.absolute() / name
-    if backend == FUNCTION_BACKEND:
-        replay = f"the same opconform.check call with cases=[{str(path)!r}]"
-    else:
-        flags = ["--unpinned"] if settings.unpinned else []
-        replay = shlex.join(["opconform", "replay", str(path), "--backend", backend, *flags])
+    saved = repro(subject, check.name, case, verdict, settings)
     lines = [
         f"{verdict.problem}",
         *(["intermittent: it did not fail again in a new process"] if intermittent else []),
         f"case {case.name}: {case}",
-        f"replay: {replay}",
+        *saved.lines,
     ]
-    return Failure(
-        check.name, case, "\n".join(lines), path, intermittent, verdict, {name: contents}
-    )
+    message = "\n".join(lines)
+    return Failure(check.name, case, message, saved.path, intermittent, verdict, saved.files)
 
 
 def save_files(files: Mapping[str, bytes], folder: Path) -> None:

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ._heat_map import heat_map
+
 if TYPE_CHECKING:
     from ._case import Case
     from ._verdict import Verdict
@@ -39,11 +41,13 @@ class Failure:
     files: Mapping[str, bytes] = field(repr=False)  # To write, by path from the failure folder.
 
     def record(self) -> dict[str, Any]:
+        tensor, shares = self.verdict.wrong_tensor, self.verdict.shares
         return {
             "problem": self.verdict.problem,
             "case": str(self.case),
             "file": self.path.name,
             "intermittent": self.intermittent,
+            "heat_map": heat_map(tensor, shares) if tensor and shares is not None else None,
         }
 
 

@@ -58,7 +58,7 @@ def signature(
     def generator(draw: Draw) -> dict[str, Any]:
         chosen = {name: _pick(draw, name, domain) for name, domain in (attrs | extents).items()}
         drawn = draw.shape(empty=empty, **dict.fromkeys(free, LARGEST_EXTENT))  # type: ignore[arg-type]
-        sizes = {None: 1, **chosen, **dict(zip(free, drawn))}
+        sizes: dict[Any, Any] = {None: 1, **chosen, **dict(zip(free, drawn))}
         rank = draw.choice(1, 2, 0, 3) if LEADING in used else 0
         leading = [draw.integer(1, LARGEST_LEADING_EXTENT) for _ in range(rank)]
         inputs: dict[str, Array] = {}
