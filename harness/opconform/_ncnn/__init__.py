@@ -1,0 +1,1 @@
+"""What needs ncnn itself. Only a worker imports these modules."""
