@@ -39,6 +39,10 @@ def _draw_extents(draw: Draw, rank: int) -> list[int]:
         return [draw.choice(1025, 1100, 1500, 2049, 2200, 4099), *small[1:]]
     if draw.corner("line_past_65536", 0.005):
         return [66_001, *small[1:]]
+    if draw.corner("line_past_a_block", 0.12):
+        return [draw.choice(33, 45, 65, 100, 130, 257, 300, 520), *small[1:]]
+    if draw.corner("whole_vectors", 0.06):  # A kernel may have its own path for multiples of 4.
+        return [draw.choice(4, 8, 16, 12) for _ in small[:3]] + small[3:]
     if rank > 1 and draw.corner("two_long_axes", 0.05):
         return [draw.choice(33, 65, 70), draw.choice(34, 67, 129), *small[2:]]
     if draw.corner("tiny_extents", 0.1):

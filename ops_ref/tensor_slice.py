@@ -65,7 +65,7 @@ def _draw_outside(draw: Draw, extent: int, sign: int) -> int:
 
 
 def _draw_step(draw: Draw, extent: int, sign: int) -> int:
-    if draw.corner("step_past_32_bits", 0.08):
+    if draw.corner("step_past_32_bits", 0.12):
         wrapping = [sign * step for step in (2**32 + 1, 2**32, 2**31 + 1, 2**32 - 1)]
         return draw.choice(*wrapping, INT32_LIMITS[sign > 0], INT64_LIMITS[sign > 0])
     if draw.corner("step_near_the_extent", 0.08):
@@ -98,7 +98,7 @@ def _draw_awkward_slice(draw: Draw, extent: int, may_go_back: bool) -> list[int]
         return [*bounds, _draw_step(draw, extent, sign)]
     sign = -1 if may_go_back and draw.corner("backwards", 0.5) else 1
     bounds = _draw_bounds(draw, extent, sign)
-    match draw.one_corner("on_the_rim", "both_below", "both_above", "crossed", chance=0.35):
+    match draw.one_corner("on_the_rim", "both_below", "both_above", "crossed", chance=0.45):
         case "on_the_rim":
             rim = 0, -1, 1, extent - 1, extent, -extent, -extent - 1
             bounds = [draw.choice(*rim), draw.choice(*rim, bounds[1])]

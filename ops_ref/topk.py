@@ -53,8 +53,9 @@ def _draw_k(draw: Draw, extent: int) -> int:
     if draw.corner("k_is_zero", 0.04) or not extent:
         return 0
     blocks = [block for block in (16, 32, 64, 128, 256, 512, 1024, 2048) if block < extent]
-    if blocks and draw.corner("k_past_a_block", 0.4):
-        return draw.integer(blocks[-1] + 1, min(blocks[-1] + 40, extent))
+    if blocks and draw.corner("k_past_a_block", 0.55):
+        block = draw.choice(*blocks, blocks[-1])
+        return draw.integer(block + 1, min(block + 16, extent))
     if draw.corner("k_is_the_extent", 0.15):
         return extent
     return draw.integer(1, max(min(extent - 1, draw.choice(8, extent)), 1))
