@@ -1,0 +1,23 @@
+"""Where OpenVINO is known to be wrong. Importing the package registers its backend."""
+
+import numpy as np
+
+from opconform import KnownFailure, register
+
+register(
+    KnownFailure(
+        "openvino",
+        "roi_align",
+        "max mode starts from zero, so a bin of negative values gives 0",
+        when=lambda case: case["pool_mode"] == "max" and (case["input"] < 0).any(),
+        pinned={
+            "input": -np.ones((1, 1, 2, 2)),
+            "rois": [[0, 0, 0, 2, 2]],
+            "output_height": 1,
+            "output_width": 1,
+            "sampling_ratio": 1,
+            "pool_mode": "max",
+        },
+        versions={"openvino": ["2026.5.1"]},
+    ),
+)
