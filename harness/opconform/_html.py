@@ -7,7 +7,7 @@ from typing import Any
 
 import jinja2
 
-from ._results import STATUSES, Record
+from ._results import STATUSES, Record, fails_run
 from ._summary import cell_status, cells
 
 
@@ -20,10 +20,12 @@ def render(report: Mapping[str, Any]) -> str:
     )
     environment.filters |= {"status": cell_status, "corners": _corners, "share": _share}
     grouped = cells(report["results"])
+    required = report["environment"].get("required", ())
     counts = Counter(record["status"] for record in report["results"])
     return environment.get_template("report.html").render(
         report=report,
         cells=grouped,
+        failing=[record for record in report["results"] if fails_run(record, required)],
         # Users' names never become ids.
         anchors={key: f"cell-{number}" for number, key in enumerate(grouped)},
         operators=sorted({op for op, _ in grouped}),

@@ -17,14 +17,20 @@ class NoSource(Exception):
 
 
 class Source:
-    """Copies code of the function's own package and of the user, and imports what is installed."""
+    """Copies code of the function's own package and of the user, and imports what is installed.
+
+    The script must define `inf` and `nan`.
+    """
 
     def __init__(self, name: str, function: Any) -> None:
         self.imports: list[str] = []
         self.definitions: list[str] = []
         self._own_package = _package(function)
         self._bound: dict[str, object] = {}
-        self._bind(name, function)
+        try:
+            self._bind(name, function)
+        except (OSError, TypeError, ValueError, KeyError, SyntaxError) as error:
+            raise NoSource(str(error)) from error  # As `inspect` says so, or an empty cell.
 
     def _bind(self, name: str, value: Any) -> None:
         if name in self._bound:
@@ -54,7 +60,7 @@ class Source:
         for free in _free_names(node):
             if free in scope:
                 self._bind(free, scope[free])
-            elif not hasattr(builtins, free):
+            elif not hasattr(builtins, free) and free not in ("inf", "nan"):
                 raise NoSource(f"{free} is out of reach")
         if isinstance(node, ast.Lambda):
             self.definitions.append(f"{name} = {ast.unparse(node)}")
@@ -65,11 +71,8 @@ class Source:
 
 def _definition(value: Any) -> tuple[Any, Mapping[str, Any]]:
     """The syntax tree of a function or class, and the names that it sees."""
-    try:
-        lines, start = inspect.findsource(value)
-        nodes = list(ast.walk(ast.parse("".join(lines))))
-    except (OSError, TypeError, SyntaxError) as error:
-        raise NoSource(str(error)) from error
+    lines, start = inspect.findsource(value)
+    nodes = list(ast.walk(ast.parse("".join(lines))))
     if isinstance(value, type):
         kinds: Any = ast.ClassDef
         line, scope = start + 1, dict(vars(sys.modules[value.__module__]))
@@ -86,7 +89,21 @@ def _definition(value: Any) -> tuple[Any, Mapping[str, Any]]:
         raise NoSource(f"cannot find the source of {value!r}")
     if isinstance(found[0], ast.FunctionDef):
         found[0].decorator_list = []  # This is the function that they were given.
+    if isinstance(value, FunctionType):
+        _freeze_defaults(found[0].args, value)
     return found[0], scope
+
+
+def _freeze_defaults(arguments: ast.arguments, function: FunctionType) -> None:
+    """In `lambda x, k=k: ...` the outer k may have changed since."""
+
+    def frozen(node: Any, value: object) -> Any:
+        return node and (ast.parse(repr(value), mode="eval").body if _is_literal(value) else node)
+
+    by_name = function.__kwdefaults__ or {}
+    keywords = [by_name.get(argument.arg) for argument in arguments.kwonlyargs]
+    arguments.defaults = list(map(frozen, arguments.defaults, function.__defaults__ or ()))
+    arguments.kw_defaults = list(map(frozen, arguments.kw_defaults, keywords))
 
 
 def _first_line(node: Any) -> int:

@@ -157,6 +157,13 @@ def test_no_script_is_promised_for_a_kernel_that_cannot_be_written_down(failure_
         Source("kernel", lambda x: x * hidden)
 
 
+def test_source_keeps_the_values_that_a_function_was_made_with():
+    functions = [lambda x, k=k, *, low=-k: max(k * x, low) for k in (2, 3)]
+    source, scope = Source("kernel", functions[0]), {}
+    exec("\n".join(source.definitions), scope)
+    assert [scope["kernel"](5), scope["kernel"](-5)] == [10, -2]
+
+
 def test_a_native_kernels_script_and_folder_run(tmp_path):
     """The reference is spoilt, so that a right kernel fails."""
     import onnx
