@@ -1,4 +1,4 @@
-"""Run `pytest -k swiglu` here. `opconform golden update --plugin test_swiglu` writes golden/."""
+"""Run `pytest -k swiglu`. `opconform golden update swiglu --plugin test_swiglu` writes golden/."""
 
 from pathlib import Path
 
