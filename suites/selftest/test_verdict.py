@@ -1,6 +1,7 @@
 """The bound is tight for every operator, and its rules hold one by one."""
 
 import dataclasses
+import re
 
 import numpy as np
 import pytest
@@ -23,54 +24,53 @@ def computed_results(op, case):
     return [n for n, dtype in op.result_dtypes(case).items() if dtype in FLOATS and n not in copied]
 
 
-def scaled(op, case, result):
+def scaled(op, case, name, result):
     return widen(result) * (1.001 if result.itemsize > 2 else 1.1)
 
 
-def through_float16(op, case, result):
+def through_float16(op, case, name, result):
     return np.where(np.abs(result) < 6e4, cast(result, "float16"), result)
 
 
-def float32_results(op, case):
+def in_float32(op, case, name, result):
     results = reference_outputs(op, case, real=np.float32)
     if case.cotangent is not None:
         results += reference_gradients(op, case, results, real=np.float32)
-    return dict(zip(op.result_dtypes(case), results))
-
-
-def small_cases(op, dtype):
-    corpus = Corpus(op, dtype, Settings(count=10))
-    cases = [case for case in corpus.generated() if case.size < 2000]
-    return [corpus.with_cotangent(case) if op.has_gradient(dtype) else case for case in cases]
+    single = cast(dict(zip(op.result_dtypes(case), results))[name], "float32")
+    return (
+        np.where(np.abs(result) < 1e30, single, result) if single.shape == result.shape else result
+    )
 
 
 @pytest.mark.parametrize(
     "op", [pytest.param(op, id=op.name, marks=pytest.mark.operator(op.name)) for op in CATALOGUE]
 )
 def test_a_small_error_in_any_computed_result_is_caught(op):
-    def in_float32(name):
-        return lambda op, case, result: cast(float32_results(op, case)[name], "float32")
+    def is_caught(spoil, name, case):
+        right = reference_results(op, case)
+        wrong = right | {name: cast(spoil(op, case, name, right[name]), dtype)}
+        assert not corpus.oracle.judge(case, right, arithmetic).problem
+        return corpus.oracle.judge(case, wrong, arithmetic).problem
 
     for dtype in set(op.dtypes) & set(FLOATS):
-        cases, oracle, arithmetic = small_cases(op, dtype), Oracle(op), precision("float32", dtype)
-        rights = [reference_results(op, case) for case in cases]
-        assert not any(oracle.judge(*pair, arithmetic).problem for pair in zip(cases, rights))
-        for name in {name for case in cases for name in computed_results(op, case)}:
-            if name.startswith("grad_") and not name.endswith(("_0", *(i.name for i in op.inputs))):
-                continue  # Later levels of a variadic input are computed as the first is.
-            spoilers = {"float32": [through_float16], "float64": [in_float32(name)]}
-            for spoil in (scaled, *spoilers.get(dtype, ())):
-                wrongs = (
-                    (case, right | {name: cast(spoil(op, case, right[name]), dtype)})
-                    for case, right in zip(cases, rights)
-                    if name in right
-                )
-                caught = any(oracle.judge(*pair, arithmetic).problem for pair in wrongs)
+        corpus, arithmetic = Corpus(op, dtype, Settings(count=10)), precision("float32", dtype)
+        cases = sorted(corpus.generated(), key=lambda case: abs(case.size - 100))
+        if op.has_gradient(dtype):
+            cases = list(map(corpus.with_cotangent, cases))
+        names = {name for case in cases for name in computed_results(op, case)}
+        narrowed = {"float32": [through_float16], "float64": [in_float32]}.get(dtype, [])
+        # Later levels of a variadic input are computed as the first two are.
+        for name in filter(lambda name: not re.search(r"_[2-9]$", name), names):
+            having = [case for case in cases if name in op.result_dtypes(case)]
+            for spoil in (scaled, *narrowed):
+                caught = any(is_caught(spoil, name, case) for case in having)
                 assert caught, f"{spoil.__name__} passes in {name}, {dtype}"
 
 
 def verdict(reference, x, got, dtype="float32", arithmetic="float32", exact=False, **fields):
-    op = Operator("f", inputs=[Input("x")], reference=reference, generator=None, **fields)
+    op = Operator(
+        "f", inputs=[Input("x")], reference=reference, generator=lambda draw: {}, **fields
+    )
     case = dataclasses.replace(op.case(dtype, x=x), exact=exact)
     output = cast(got, op.outputs[0].dtype or dtype)
     return Oracle(op).judge(case, {"output": output}, precision(arithmetic, dtype))
