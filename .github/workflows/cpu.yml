@@ -18,6 +18,7 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
+      - uses: mamba-org/setup-micromamba@v2
       - run: .ci/run
       - uses: actions/upload-artifact@v4
         if: failure()

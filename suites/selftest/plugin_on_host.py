@@ -36,7 +36,7 @@ class PlainExtents:
 
 def descriptor(dtype, shape):
     desc = trt.PluginTensorDesc()
-    desc.type, desc.dims, desc.format = dtype, trt.Dims(shape), trt.TensorFormat.LINEAR
+    desc.type, desc.dims = dtype, trt.Dims(shape)
     return desc
 
 

@@ -311,6 +311,15 @@ def test_a_library_without_plugins_is_an_error():
         load_plugins(LIBRARY)
 
 
+def test_a_custom_node_with_no_plugin_is_known_before_parsing(rtx_without_gpu):
+    from opconform._tensorrt.libraries import missing_plugins
+    from opconform._tensorrt.parse import builder
+
+    builder()  # Registers NVIDIA's own plugins.
+    nodes = "a = Relu(x) b = mine.ROIAlign_TRT(a) y = mine.Unheard(b)"
+    assert missing_plugins(onnx_model(f"g (float x) => (float y) {{ {nodes} }}")) == ["Unheard"]
+
+
 # What a user sees.
 
 

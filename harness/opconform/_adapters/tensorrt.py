@@ -45,7 +45,7 @@ class TensorRTAdapter(OnnxAdapter):
     ) -> None:
         self.libraries = tuple(Path(path).absolute() for path in libraries)
         self.checks = ("gradients",) if own_nodes else ()
-        self._tf32, self._level = tf32, optimization_level
+        self._own_nodes, self._tf32, self._level = own_nodes, tf32, optimization_level
         self._sampled: dict[object, dict[bytes, tuple[str, Session | NotRun]]] = defaultdict(dict)
 
     def unavailable(self, call: Any) -> str | None:
@@ -66,8 +66,16 @@ class TensorRTAdapter(OnnxAdapter):
         return self._load(model, example, None)
 
     def prepare(self, call: Any, op: Operator, case: Case) -> Runner | NotRun:
-        model = build_model(call, op, case).SerializeToString()
-        loaded = self._load(model, case.tensors, call) if _has_gpu() else self._sample(model, case)
+        from .._tensorrt.libraries import load_plugins, missing_plugins
+
+        model = build_model(call, op, case)
+        for path in self.libraries:
+            load_plugins(path)
+        # A table may name more nodes than a library has.
+        if self.libraries and not self._own_nodes and (missing := missing_plugins(model)):
+            return NotRun("unsupported", f"its libraries have no plugin {missing[0]}")
+        data = model.SerializeToString()
+        loaded = self._load(data, case.tensors, call) if _has_gpu() else self._sample(data, case)
         return loaded if isinstance(loaded, NotRun) else lambda case: loaded(case.tensors)
 
     def _sample(self, model: bytes, case: Case) -> Session | NotRun:
