@@ -26,7 +26,10 @@ def _reverses_an_empty_axis(case: Case) -> bool:
     return any(step < 0 and axis in empty for axis, step in steps)
 
 
-register(Unsupported(TRT, "roi_pool", "TensorRT does not parse MaxRoiPool"))
+register(
+    Unsupported(TRT, "roi_pool", "TensorRT does not parse MaxRoiPool"),
+    Unsupported(TRT, "topk", "TensorRT takes k up to 3840", when=lambda case: case["k"] > 3840),
+)
 
 if "tensorrt_rtx" in TensorRTAdapter.requires:
     register(

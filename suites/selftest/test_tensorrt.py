@@ -337,11 +337,11 @@ def test_requiring_tensorrt_fails_and_names_what_is_missing(rtx_without_gpu, cli
 
 def test_built_engines_are_no_pass(rtx_without_gpu, cli, read_results, tmp_path):
     options = ["--dtype", "float32", "--profile", "quick", "--report", tmp_path]
-    done = cli("run", "grid_sample", "nms", "--require", "tensorrt_builtin", *options,
+    done = cli("run", "topk", "nms", "constant_of_shape", "--require", "tensorrt_builtin", *options,
                "--backend", "tensorrt_builtin")  # fmt: skip
     assert done.returncode == 1
     results = {(r["op"], r["check"]): r for r in read_results(tmp_path)}
     assert {r["status"] for r in results.values()} == {"built", "unsupported"}
     assert not any(r["cases"] for r in results.values())
-    assert results["grid_sample", "values"]["counts"]["built"] == 3
-    assert results["grid_sample", "invalid"]["status"] == "unsupported"
+    assert results["topk", "values"]["counts"]["built"] == 3
+    assert results["constant_of_shape", "invalid"]["status"] == "unsupported"

@@ -57,7 +57,16 @@ class TensorRTAdapter(OnnxAdapter):
             missing.append(NO_GPU)
         if isinstance(call, NativeLibrary) and (reason := call.unavailable("cuda")):
             missing.append(reason)
-        return "; ".join(missing) or None
+        if missing:
+            return "; ".join(missing)
+        self._load_libraries()  # One that does not load must fail here, and not in a case.
+        return None
+
+    def _load_libraries(self) -> None:
+        from .._tensorrt.libraries import load_plugins
+
+        for path in self.libraries:
+            load_plugins(path)
 
     def load(self, model: bytes) -> Session | NotRun:
         return self._load(model, None, None)
@@ -66,11 +75,13 @@ class TensorRTAdapter(OnnxAdapter):
         return self._load(model, example, None)
 
     def prepare(self, call: Any, op: Operator, case: Case) -> Runner | NotRun:
-        from .._tensorrt.libraries import load_plugins, missing_plugins
+        from .._tensorrt.libraries import missing_plugins
 
+        # First of all, since whatever raises on invalid input counts as a pass.
+        if "invalid" in case.options and not _has_gpu():
+            return NotRun("unsupported", f"{NO_GPU} to run invalid input on")
+        self._load_libraries()
         model = build_model(call, op, case)
-        for path in self.libraries:
-            load_plugins(path)
         # A table may name more nodes than a library has.
         if self.libraries and not self._own_nodes and (missing := missing_plugins(model)):
             return NotRun("unsupported", f"its libraries have no plugin {missing[0]}")
@@ -80,8 +91,6 @@ class TensorRTAdapter(OnnxAdapter):
 
     def _sample(self, model: bytes, case: Case) -> Session | NotRun:
         """Builds are slow and tell little, so only the first few distinct models get one."""
-        if "invalid" in case.options:  # A build that raised would count as a pass.
-            return NotRun("unsupported", f"{NO_GPU} to run invalid input on")
         sampled = self._sampled[case.op, case.dtype, case.stored is None]
         if model not in sampled and len(sampled) < SAMPLES:
             sampled[model] = case.fingerprint, self.load_for(model, case.tensors)
@@ -93,7 +102,7 @@ class TensorRTAdapter(OnnxAdapter):
     ) -> Session | NotRun:
         import onnx
 
-        from .._tensorrt import libraries, session
+        from .._tensorrt import session
 
         if reason := self.unavailable(call):
             raise RuntimeError(reason)
@@ -101,8 +110,6 @@ class TensorRTAdapter(OnnxAdapter):
         types = {v.type.tensor_type.elem_type for v in (*model.graph.input, *model.graph.output)}
         if ONNX_CODES["float64"] in types:
             return NotRun("unsupported", "TensorRT has no float64")
-        for path in self.libraries:
-            libraries.load_plugins(path)
         kernels = [call.file("cuda")] if isinstance(call, NativeLibrary) else []
         engines = session.Session(model, kernels, tf32=self._tf32, optimization_level=self._level)
         if _has_gpu():
