@@ -11,6 +11,7 @@
 #define OPCONFORM_FN __host__ __device__ inline
 #define OPCONFORM_LAMBDA [=] __device__
 #else
+#include <functional>
 #include <future>
 #include <vector>
 #define OPCONFORM_FN inline
@@ -59,9 +60,9 @@ inline void copy_to_host(void* target, const void* source, size_t bytes, void* s
 #else
 
 // Calls part(begin, end) on equal shares of [0, count). The threads last for one loop, because a
-// pool would not survive a fork of the host.
-template <class Part>
-void share_out(Index count, Index threads, const Part& part) {
+// pool would not survive a fork of the host. It is no template, because each instance of std::async
+// is slow to compile.
+inline void share_out(Index count, Index threads, const std::function<void(Index, Index)>& part) {
   const Index share = (count + threads - 1) / threads;
   std::vector<std::future<void>> others;
   for (Index begin = share; begin < count; begin += share) {
@@ -77,7 +78,8 @@ void launch(Index count, int threads, void* /*stream*/, Body body) {
   constexpr Index kIndicesWorthAThread = 1 << 14;
   const Index useful = std::clamp<Index>(count / kIndicesWorthAThread, 1, std::max(threads, 1));
   share_out(count, useful, [&body](Index begin, Index end) {
-    for (Index i = begin; i < end; ++i) body(i);
+    const Body own = body;  // No store can reach a local copy, so its captures stay in registers.
+    for (Index i = begin; i < end; ++i) own(i);
   });
 }
 
