@@ -1,16 +1,12 @@
 // deform_conv2d and modulated_deform_conv2d: sample the input into columns, then multiply.
-#include "bilinear.hpp"
+#include "deform_conv2d.hpp"
 
-namespace opconform {
+#ifndef __CUDACC__
+#include "cpu/deform_conv2d.hpp"
+#endif
+
+namespace opconform::deformable {
 namespace {
-
-struct Axis {
-  Index input, kernel, stride, padding, dilation, output;
-
-  OPCONFORM_FN Index tap(Index position, Index k) const {
-    return position * stride - padding + k * dilation;
-  }
-};
 
 Index pair_item(const Call& call, const char* name, int which, Index least) {
   const std::vector<Index> pair = call.attrs.integers(name);
@@ -28,48 +24,6 @@ Axis read_axis(const Call& call, int which, Index input, Index kernel) {
   require(room >= 0, "the kernel does not fit the padded input");
   return {input, kernel, stride, padding, dilation, room / stride + 1};
 }
-
-template <class Real>
-struct Point {
-  Real y, x;
-};
-
-// A site is an element of the mask, (n, deform group, tap, position). Columns are laid out
-// [N, C, taps, positions].
-template <class Real>
-struct Convolution {
-  Axis rows, columns;
-  Index images, channels, filters, groups, deform_groups;
-  const Real *input, *offset, *mask, *weight, *bias;
-
-  OPCONFORM_FN Index taps() const { return rows.kernel * columns.kernel; }
-  OPCONFORM_FN Index positions() const { return rows.output * columns.output; }
-  OPCONFORM_FN Index per_map() const { return taps() * positions(); }
-  OPCONFORM_FN Index sites() const { return images * deform_groups * per_map(); }
-  OPCONFORM_FN Index maps_per_site() const { return channels / deform_groups; }
-  OPCONFORM_FN Index depth() const { return channels / groups * taps(); }
-  OPCONFORM_FN Index group_filters() const { return filters / groups; }
-  OPCONFORM_FN Index plane(Index map) const { return map * rows.input * columns.input; }
-  OPCONFORM_FN Real modulation(Index site) const { return mask ? mask[site] : Real(1); }
-  OPCONFORM_FN Index offset_y(Index site) const { return 2 * site - site % positions(); }
-
-  OPCONFORM_FN Point<Real> point(Index site) const {
-    const Index position = site % positions(), tap = site / positions() % taps();
-    return {
-        Real(rows.tap(position / columns.output, tap / columns.kernel)) + offset[offset_y(site)],
-        Real(columns.tap(position % columns.output, tap % columns.kernel)) +
-            offset[offset_y(site) + positions()]};
-  }
-
-  OPCONFORM_FN Cell<Real> cell(Point<Real> at) const {
-    return zero_extended(at.y, at.x, rows.input, columns.input);
-  }
-
-  // Where the columns that filter m of image n multiplies begin.
-  OPCONFORM_FN Index group_columns(Index n, Index m) const {
-    return (n * groups + m / group_filters()) * depth() * positions();
-  }
-};
 
 template <class Real>
 struct Problem {
@@ -134,8 +88,11 @@ void forward(Call& call, bool modulated) {
   const Problem<Real> problem = validate<Real>(call, modulated);
   const Convolution<Real> c = problem.conv;
   const Tensor output = call.output(problem.output_shape);
-  const Real* columns = sample_columns(call, c);
   Real* out = call.write<Real>(output);
+#ifndef __CUDACC__
+  if (!call.portable()) return tuned::forward(call, c, out);
+#endif
+  const Real* columns = sample_columns(call, c);
   call.parallel(
       output.size(), OPCONFORM_LAMBDA(Index i) {
         const Index m = i / c.positions() % c.filters, n = i / c.positions() / c.filters;
@@ -149,12 +106,11 @@ void forward(Call& call, bool modulated) {
 }
 
 template <class Real>
-void sampling_gradients(Call& call, Convolution<Real> c, const Real* upstream, Real* grad_input,
-                        Real* grad_offset, Real* grad_mask) {
+void sampling_gradients(Call& call, Convolution<Real> c, const Real* upstream,
+                        Gradients<Real> grads) {
   call.scatter(
       c.sites(), OPCONFORM_LAMBDA(Index site) {
-        const Point<Real> at = c.point(site);
-        const Cell<Real> cell = c.cell(at);
+        const Cell<Real> cell = c.cell(c.point(site));
         const Index first = site / c.per_map() * c.maps_per_site();
         Real along_y = 0, along_x = 0, along_mask = 0;
         for (Index map = first; map < first + c.maps_per_site(); ++map) {
@@ -166,31 +122,18 @@ void sampling_gradients(Call& call, Convolution<Real> c, const Real* upstream, R
                       upstream[out * c.positions() + site % c.positions()];
           }
           const Real* plane = c.input + c.plane(map);
-          cell.spread(grad_input + c.plane(map), amount * c.modulation(site));
+          cell.spread(grads.input + c.plane(map), amount * c.modulation(site));
           along_y += amount * cell.slope_y(plane);
           along_x += amount * cell.slope_x(plane);
           along_mask += amount * cell.read(plane);
         }
-        const Real factor = at.y > -1 && at.x > -1 ? c.modulation(site) : Real(0);
-        grad_offset[c.offset_y(site)] = factor * along_y;
-        grad_offset[c.offset_y(site) + c.positions()] = factor * along_x;
-        if (grad_mask) grad_mask[site] = along_mask;
+        grads.write_site(c, site, along_y, along_x, along_mask);
       });
 }
 
 template <class Real>
-void backward(Call& call, bool modulated) {
-  const Problem<Real> problem = validate<Real>(call, modulated);
-  const Convolution<Real> c = problem.conv;
-  const Real* upstream = call.read<Real>(call.cotangent(problem.output_shape));
-  std::vector<Real*> grads;
-  for (const Tensor& input : problem.inputs) {
-    grads.push_back(call.zeros<Real>(call.output(input.axes())));
-  }
-  sampling_gradients(call, c, upstream, grads[0], grads[1], modulated ? grads[2] : nullptr);
-
+void weight_gradient(Call& call, Convolution<Real> c, const Real* upstream, Real* grad_weight) {
   const Real* columns = sample_columns(call, c);
-  Real* grad_weight = grads[modulated ? 3 : 2];
   call.parallel(
       c.filters * c.depth(), OPCONFORM_LAMBDA(Index i) {
         const Index m = i / c.depth();
@@ -202,9 +145,10 @@ void backward(Call& call, bool modulated) {
         }
         grad_weight[i] = sum;
       });
+}
 
-  if (grads.size() < 5) return;
-  Real* grad_bias = grads[4];
+template <class Real>
+void bias_gradient(Call& call, Convolution<Real> c, const Real* upstream, Real* grad_bias) {
   call.parallel(
       c.filters, OPCONFORM_LAMBDA(Index m) {
         Real sum = 0;
@@ -214,6 +158,25 @@ void backward(Call& call, bool modulated) {
         }
         grad_bias[m] = sum;
       });
+}
+
+template <class Real>
+void backward(Call& call, bool modulated) {
+  const Problem<Real> problem = validate<Real>(call, modulated);
+  const Convolution<Real> c = problem.conv;
+  const Real* upstream = call.read<Real>(call.cotangent(problem.output_shape));
+  std::vector<Real*> outputs;
+  for (const Tensor& input : problem.inputs) {
+    outputs.push_back(call.zeros<Real>(call.output(input.axes())));
+  }
+  if (outputs.size() == 5) bias_gradient(call, c, upstream, outputs[4]);
+  const Gradients<Real> grads{outputs[0], outputs[1], modulated ? outputs[2] : nullptr,
+                              outputs[modulated ? 3 : 2]};
+#ifndef __CUDACC__
+  if (!call.portable()) return tuned::backward(call, c, upstream, grads);
+#endif
+  sampling_gradients(call, c, upstream, grads);
+  weight_gradient(call, c, upstream, grads.weight);
 }
 
 template <class Real>
@@ -242,4 +205,4 @@ OPCONFORM_FLOAT_OPERATOR(modulated_deform_conv2d, modulated_forward);
 OPCONFORM_FLOAT_OPERATOR(modulated_deform_conv2d_grad, modulated_backward);
 
 }  // namespace
-}  // namespace opconform
+}  // namespace opconform::deformable

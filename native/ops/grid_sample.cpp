@@ -1,56 +1,11 @@
-#include "bilinear.hpp"
+#include "grid_sample.hpp"
 
-namespace opconform {
+#ifndef __CUDACC__
+#include "cpu/grid_sample.hpp"
+#endif
+
+namespace opconform::grid_sampling {
 namespace {
-
-enum Padding { kZeros, kBorder, kReflection };
-
-// A position on one axis of the map, and its derivative in the grid value.
-template <class Real>
-struct Position {
-  Real t, slope;
-};
-
-template <class Real>
-struct Sampler {
-  const Real* grid;
-  Index channels, height, width, points;  // Points per image.
-  bool nearest;
-  Padding padding;
-  bool align_corners;
-
-  OPCONFORM_FN Position<Real> locate(Real g, Index extent) const {
-    const Real last = Real(extent - 1);
-    const Real length = align_corners ? last : Real(extent);
-    const Real low = align_corners ? Real(0) : Real(-0.5);
-    Real t = (g + 1) * length / 2 + low, slope = length / 2;
-    if (padding == kReflection && length > 0) {
-      Real m = std::fmod(t - low, 2 * length);
-      if (m < 0) m += 2 * length;
-      if (m > length) m = 2 * length - m, slope = -slope;
-      t = low + m;
-    }
-    if (padding != kZeros && !(t > 0 && t < last)) t = t > 0 ? last : 0, slope = 0;
-    return nearest ? Position<Real>{std::nearbyint(t), 0} : Position<Real>{t, slope};
-  }
-
-  OPCONFORM_FN Position<Real> x(Index point) const { return locate(grid[2 * point], width); }
-  OPCONFORM_FN Position<Real> y(Index point) const { return locate(grid[2 * point + 1], height); }
-
-  OPCONFORM_FN Cell<Real> cell(Index point) const {
-    Cell<Real> around = zero_extended(y(point).t, x(point).t, height, width);
-    if (nearest) around.pixel[1] = around.pixel[2] = around.pixel[3] = -1;
-    return around;
-  }
-
-  OPCONFORM_FN Index plane(Index point, Index c) const {
-    return (point / points * channels + c) * height * width;
-  }
-
-  OPCONFORM_FN Index output(Index point, Index c) const {
-    return (point / points * channels + c) * points + point % points;
-  }
-};
 
 template <class Real>
 struct Problem {
@@ -79,6 +34,9 @@ void forward(Call& call) {
   const Sampler<Real> s = problem.sampler;
   const Real* input = call.read<Real>(problem.input);
   Real* out = call.write<Real>(call.output(problem.output_shape));
+#ifndef __CUDACC__
+  if (!call.portable()) return tuned::forward(call, s, problem.input[0], input, out);
+#endif
   call.parallel(
       problem.grid.size(0, 3), OPCONFORM_LAMBDA(Index point) {
         const Cell<Real> cell = s.cell(point);
@@ -96,6 +54,12 @@ void backward(Call& call) {
   const Real* input = call.read<Real>(problem.input);
   Real* grad_input = call.zeros<Real>(call.output(problem.input.axes()));
   Real* grad_grid = call.write<Real>(call.output(problem.grid.axes()));
+#ifndef __CUDACC__
+  if (!call.portable()) {
+    tuned::input_gradient(call, s, problem.input[0], upstream, grad_input);
+    return tuned::grid_gradient(call, s, problem.input[0], input, upstream, grad_grid);
+  }
+#endif
   call.scatter(
       problem.grid.size(0, 3), OPCONFORM_LAMBDA(Index point) {
         const Cell<Real> cell = s.cell(point);
@@ -116,4 +80,4 @@ OPCONFORM_FLOAT_OPERATOR(grid_sample, forward);
 OPCONFORM_FLOAT_OPERATOR(grid_sample_grad, backward);
 
 }  // namespace
-}  // namespace opconform
+}  // namespace opconform::grid_sampling

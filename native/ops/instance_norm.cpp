@@ -1,24 +1,11 @@
-#include "opconform/kernel.hpp"
+#include "instance_norm.hpp"
 
-namespace opconform {
+#ifndef __CUDACC__
+#include "cpu/instance_norm.hpp"
+#endif
+
+namespace opconform::normalization {
 namespace {
-
-template <class Real>
-struct Moments {
-  Real pivot, shift;  // The mean is their sum, kept apart so that a large mean costs no digits.
-  Real inverse_deviation;
-
-  OPCONFORM_FN Real normalize(Real x) const { return (x - pivot - shift) * inverse_deviation; }
-};
-
-// A plane is the elements of one (n, c).
-template <class Real>
-struct Problem {
-  Tensor input, weight, bias;
-  Index planes, channels, length;
-  const Real* x;
-  const Moments<Real>* moments;
-};
 
 // Sums term(plane, element) over each plane, in pieces, which keeps a GPU's threads busy and the
 // rounding error low.
@@ -66,6 +53,12 @@ const Moments<Real>* measure(Call& call, const Real* x, Index planes, Index leng
 }
 
 template <class Real>
+struct Problem {
+  Tensor input, weight, bias;
+  Planes<Real> planes;
+};
+
+template <class Real>
 Problem<Real> validate(Call& call) {
   const Tensor input = call.input(0, "input");
   require(input.rank >= 3, "input must have rank 3 or more, not ", input.rank);
@@ -76,56 +69,68 @@ Problem<Real> validate(Call& call) {
   const Index planes = input.size(0, 2), length = input.size(2, input.rank);
   require(eps > 0, "eps must be positive");
   require(length >= 2, "each (n, c) must have at least two elements");
-  const Real* x = call.read<Real>(input);
-  return {input,    weight, bias, planes,
-          input[1], length, x,    measure(call, x, planes, length, Real(eps))};
+  return {input,
+          weight,
+          bias,
+          {planes, input[1], length, call.read<Real>(input), call.read<Real>(weight), Real(eps)}};
 }
 
 template <class Real>
 void forward(Call& call) {
   const Problem<Real> problem = validate<Real>(call);
-  const Index channels = problem.channels, length = problem.length;
-  const Moments<Real>* moments = problem.moments;
-  const Real *x = problem.x, *weight = call.read<Real>(problem.weight),
-             *bias = call.read<Real>(problem.bias);
+  const Planes<Real> p = problem.planes;
+  const Real* bias = call.read<Real>(problem.bias);
   Real* out = call.write<Real>(call.output(problem.input.axes()));
+#ifndef __CUDACC__
+  if (!call.portable()) return tuned::forward(call, p, bias, out);
+#endif
+  const Moments<Real>* moments = measure(call, p.x, p.count, p.length, p.eps);
   call.parallel(
       problem.input.size(), OPCONFORM_LAMBDA(Index i) {
-        const Index p = i / length;
-        out[i] = weight[p % channels] * moments[p].normalize(x[i]) + bias[p % channels];
+        const Index plane = i / p.length, c = plane % p.channels;
+        out[i] = p.weight[c] * moments[plane].normalize(p.x[i]) + bias[c];
       });
+}
+
+template <class Real>
+UpstreamSums<Real> input_gradient(Call& call, Planes<Real> p, const Real* upstream,
+                                  Real* grad_input) {
+#ifndef __CUDACC__
+  if (!call.portable()) return tuned::input_gradient(call, p, upstream, grad_input);
+#endif
+  const Moments<Real>* moments = measure(call, p.x, p.count, p.length, p.eps);
+  const Real* plain = plane_sums<Real>(
+      call, p.count, p.length, OPCONFORM_LAMBDA(Index, Index i) { return upstream[i]; });
+  const Real* along = plane_sums<Real>(
+      call, p.count, p.length, OPCONFORM_LAMBDA(Index plane, Index i) {
+        return upstream[i] * moments[plane].normalize(p.x[i]);
+      });
+  call.parallel(
+      p.count * p.length, OPCONFORM_LAMBDA(Index i) {
+        const Index plane = i / p.length;
+        const Real through_moments =
+            (plain[plane] + moments[plane].normalize(p.x[i]) * along[plane]) / Real(p.length);
+        grad_input[i] = p.weight[plane % p.channels] * moments[plane].inverse_deviation *
+                        (upstream[i] - through_moments);
+      });
+  return {plain, along};
 }
 
 template <class Real>
 void backward(Call& call) {
   const Problem<Real> problem = validate<Real>(call);
-  const Index planes = problem.planes, channels = problem.channels, length = problem.length;
-  const Moments<Real>* moments = problem.moments;
-  const Real *x = problem.x, *weight = call.read<Real>(problem.weight);
+  const Planes<Real> p = problem.planes;
   const Real* upstream = call.read<Real>(call.cotangent(problem.input.axes()));
   Real* grad_input = call.write<Real>(call.output(problem.input.axes()));
   Real* grad_weight = call.write<Real>(call.output(problem.weight.axes()));
   Real* grad_bias = call.write<Real>(call.output(problem.bias.axes()));
-
-  const Real* plain = plane_sums<Real>(
-      call, planes, length, OPCONFORM_LAMBDA(Index, Index i) { return upstream[i]; });
-  const Real* along = plane_sums<Real>(
-      call, planes, length,
-      OPCONFORM_LAMBDA(Index p, Index i) { return upstream[i] * moments[p].normalize(x[i]); });
+  const UpstreamSums<Real> sums = input_gradient(call, p, upstream, grad_input);
   call.parallel(
-      problem.input.size(), OPCONFORM_LAMBDA(Index i) {
-        const Index p = i / length;
-        const Real through_moments =
-            (plain[p] + moments[p].normalize(x[i]) * along[p]) / Real(length);
-        grad_input[i] =
-            weight[p % channels] * moments[p].inverse_deviation * (upstream[i] - through_moments);
-      });
-  call.parallel(
-      channels, OPCONFORM_LAMBDA(Index c) {
+      p.channels, OPCONFORM_LAMBDA(Index c) {
         grad_weight[c] = grad_bias[c] = 0;
-        for (Index p = c; p < planes; p += channels) {
-          grad_weight[c] += along[p];
-          grad_bias[c] += plain[p];
+        for (Index plane = c; plane < p.count; plane += p.channels) {
+          grad_weight[c] += sums.along[plane];
+          grad_bias[c] += sums.plain[plane];
         }
       });
 }
@@ -134,4 +139,4 @@ OPCONFORM_FLOAT_OPERATOR(instance_norm, forward);
 OPCONFORM_FLOAT_OPERATOR(instance_norm_grad, backward);
 
 }  // namespace
-}  // namespace opconform
+}  // namespace opconform::normalization
