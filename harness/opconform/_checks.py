@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from ._buffers import GUARDS
 from ._case import Case
 from ._corpus import Corpus
+from ._export_cases import for_dynamo_exporter, for_legacy_exporter
 from ._invalid import invalid_cases
-from ._variations import with_history, with_layouts
+from ._variations import richest_first, with_history, with_layouts
 
 
 @dataclass(frozen=True)
@@ -34,18 +35,17 @@ def _for_opcheck(corpus: Corpus, case: Case) -> Case:
     return replace(case, options={"opcheck": True})
 
 
+def _on_a_side_stream(corpus: Corpus, case: Case) -> Case:
+    return replace(case, options={"stream": True})
+
+
 def _every_fourth(corpus: Corpus) -> Iterable[Case]:
     return (case for number, case in enumerate(corpus.generated()) if number % 4 == 0)
 
 
 def _richest(corpus: Corpus) -> Iterable[Case]:
     """opcheck compiles for each case, so it gets the one with the most axes longer than 1."""
-    plain = [case for case in corpus.generated() if not any("long" in c for c in case.corners)]
-
-    def rich(case: Case) -> int:
-        return sum(extent > 1 for x in case.inputs.values() if x.size for extent in x.shape)
-
-    return sorted(plain or corpus.generated(), key=rich)[-1:]
+    return richest_first(corpus.generated())[:1]
 
 
 CHECKS = {
@@ -66,6 +66,24 @@ CHECKS = {
             one_dtype=True,
             requires=("torch._dynamo",),
             patience=10,
+        ),
+        Check(
+            "export",
+            for_legacy_exporter,
+            gradients=False,
+            optional=True,
+            one_dtype=True,
+            requires=("onnx", "onnxruntime", "onnxscript", "opconform._torch.exported"),
+            patience=10,
+            costly=for_dynamo_exporter,
+        ),
+        Check(
+            "stream",
+            _on_a_side_stream,
+            _every_fourth,
+            optional=True,
+            one_dtype=True,
+            nightly_only=True,
         ),
     )
 }

@@ -1,6 +1,7 @@
 """Variations on a generated case: other memory layouts, and other calls before it."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from ._buffers import LAYOUTS
 from ._case import Case
 from ._corpus import Corpus
-from ._dtypes import Array
+from ._dtypes import Array, is_float
 from ._errors import InvalidInput
 
 SHAPE_CHANGES = 3
@@ -59,18 +60,8 @@ def with_history(corpus: Corpus, case: Case) -> Case:
 
 def _neighbours(corpus: Corpus, case: Case) -> Iterator[Case]:
     """Found by drawing again with one of the generator's choices changed."""
-    from ._generate import redraw
-
-    def changed(base: Case, position: int) -> Case | None:
-        choices = list(base.choices)
-        if position >= len(choices) or not isinstance(choice := choices[position], int):
-            return None
-        step = 1 if position == 0 else int(rng.choice((-1, 1, 1)))
-        choices[position] = not choice if isinstance(choice, bool) else choice + step
-        other = redraw(corpus.op, case.dtype, choices)
-        return other if other and _ranks(other) == _ranks(case) else None
-
     rng = np.random.default_rng([case.seed, 3])
+    changed = functools.partial(_changed, corpus, rng)
     reseeded = changed(case, 0)  # The first choice is the seed of the data.
     if reseeded is None:
         return
@@ -87,9 +78,63 @@ def _neighbours(corpus: Corpus, case: Case) -> Iterator[Case]:
     yield from filter(None, (reshaped if changes else None, other_attrs))
 
 
+def with_other_shapes(
+    corpus: Corpus,
+    case: Case,
+    most_changes: int,
+    allowed: Callable[[Case], bool] = lambda other: True,
+) -> Case | None:
+    """Other data with the same attributes and ranks, and other extents where any are found."""
+
+    def output_shapes(case: Case) -> list[tuple[int, ...]]:
+        return [output.shape for output in corpus.oracle.outputs(case)]
+
+    rng = np.random.default_rng([case.seed, 4])
+    found = _changed(corpus, rng, case, 0)
+    if found is None or found.attrs != case.attrs or not allowed(found):
+        found = case
+    ranks, changes = list(map(len, output_shapes(case))), 0
+    # The values of an integer input may size an output.
+    sized = any(not is_float(tensor) for tensor in case.inputs.values())
+    for position in 1 + rng.permutation(max(len(case.choices) - 1, 0)):
+        other = _changed(corpus, rng, found, position)
+        if not other or other.attrs != case.attrs:
+            continue
+        differs = _shapes(other) != _shapes(found) or (
+            sized and output_shapes(other) != output_shapes(found)
+        )
+        if differs and list(map(len, output_shapes(other))) == ranks and allowed(other):
+            found, changes = other, changes + 1
+        if changes == most_changes:
+            break
+    return found if found is not case and list(map(len, output_shapes(found))) == ranks else None
+
+
+def _changed(corpus: Corpus, rng: np.random.Generator, case: Case, position: int) -> Case | None:
+    from ._generate import redraw
+
+    choices = list(case.choices)
+    if position >= len(choices) or not isinstance(choice := choices[position], int):
+        return None
+    step = 1 if position == 0 else int(rng.choice((-1, 1, 1)))
+    choices[position] = not choice if isinstance(choice, bool) else choice + step
+    other = redraw(corpus.op, case.dtype, choices)
+    return other if other and _ranks(other) == _ranks(case) else None
+
+
 def _shapes(case: Case) -> dict[str, tuple[int, ...]]:
     return {name: tensor.shape for name, tensor in case.inputs.items()}
 
 
 def _ranks(case: Case) -> dict[str, int]:
     return {name: tensor.ndim for name, tensor in case.inputs.items()}
+
+
+def richest_first(cases: Iterable[Case]) -> list[Case]:
+    """By the number of axes longer than 1. Cases with a long axis come last."""
+
+    def rank(case: Case) -> tuple[bool, int]:
+        rich = sum(extent > 1 for x in case.inputs.values() if x.size for extent in x.shape)
+        return not any("long" in corner for corner in case.corners), rich
+
+    return sorted(cases, key=rank)[::-1]

@@ -22,12 +22,16 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 class OnnxRuntimeAdapter(OnnxAdapter):
-    """`libraries` are custom-op libraries to load into each session."""
+    """`libraries` are custom-op libraries to load into each session.
+
+    With `own_nodes`, `load` also finds the libraries of the native kernels that a model uses.
+    """
 
     requires = ("onnxruntime", "onnx")
 
     def __init__(self, libraries: Sequence[Path | str] = (), *, own_nodes: bool = False) -> None:
         self.libraries = tuple(Path(path).absolute() for path in libraries)
+        self._own_nodes = own_nodes
         self.checks = ("memory", "gradients") if own_nodes else ("memory",)
 
     def unavailable(self, call: Any) -> str | None:
@@ -35,7 +39,11 @@ class OnnxRuntimeAdapter(OnnxAdapter):
         return f"the library {missing[0]} does not exist" if missing else None
 
     def load(self, model: bytes) -> Session:
-        return functools.partial(_run, _open(model, self.libraries))
+        from .._functions import native_libraries  # The registry imports this module.
+
+        own = [library.file() for library in native_libraries(model)] if self._own_nodes else []
+        libraries = tuple(dict.fromkeys([*self.libraries, *own]))
+        return functools.partial(_run, _open(model, libraries))
 
     def prepare(self, call: Any, op: Operator, case: Case) -> Runner:
         session = _open(build_model(call, op, case).SerializeToString(), self._libraries(call))
@@ -71,7 +79,10 @@ def _open(model: bytes, libraries: tuple[Path, ...]) -> Any:
 
 def _bind(bind: Any, name: str, tensor: Array) -> None:
     """By address, because numpy's bfloat16 is unknown to ONNX Runtime."""
-    bind(name, "cpu", 0, ONNX_CODES[dtype_name(tensor)], tensor.shape, tensor.ctypes.data)
+    from onnx.helper import np_dtype_to_tensor_dtype
+
+    code = ONNX_CODES.get(dtype_name(tensor)) or np_dtype_to_tensor_dtype(tensor.dtype)
+    bind(name, "cpu", 0, code, tensor.shape, tensor.ctypes.data)
 
 
 def _binding(session: Any, feeds: Mapping[str, Array]) -> Any:

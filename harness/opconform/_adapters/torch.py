@@ -12,11 +12,12 @@ from .._operator import Operator
 
 class TorchAdapter(Adapter):
     requires = ("torch",)
-    checks = ("gradients", "layouts", "memory", "registration")
 
     def __init__(self, device: str = "cpu", libraries: Sequence[Path | str] = ()) -> None:
         """`libraries` hold ONNX Runtime's kernels for the custom nodes of an exported model."""
         self.device, self.libraries = device, libraries
+        by_device = "stream" if device.startswith("cuda") else "export"
+        self.checks = ("gradients", "layouts", "memory", "registration", by_device)
 
     def unavailable(self, call: Any) -> str | None:
         import torch
@@ -29,6 +30,10 @@ class TorchAdapter(Adapter):
     def prepare(self, call: Any, op: Operator, case: Case) -> Runner | NotRun:
         from .._torch import eager, library
 
+        if "exporter" in case.options:
+            from .._torch import exported
+
+            return exported.prepare(call, op, case, self.libraries)
         if isinstance(call, NativeLibrary):
             call = library.native_function(op, call)
         return eager.prepare(call, op, case, self.device)

@@ -13,6 +13,7 @@ from .._case import Case
 from .._dtypes import Array
 from .._operator import Operator
 from .guards import guarded_allocations
+from .streams import behind_a_slow_producer
 from .tensors import to_numpy, view_on
 
 Function = Callable[..., Any]
@@ -51,9 +52,9 @@ class Call:
             del self._buffers[name]
             if inputs[name].requires_grad:
                 inputs[name] = inputs[name].clone()  # Autograd forbids updating a leaf.
-        with torch.enable_grad(), self._guarded():
+        with torch.enable_grad(), self._conditions():
             returned = function(*op.arguments(inputs), **case.attrs)
-        self._outputs = self._collect(returned, inputs)
+        self._outputs = collect_outputs(op, returned, inputs)
 
     def results(self) -> Iterator[Array]:
         results = [*self._outputs, *self._gradients()]
@@ -61,23 +62,10 @@ class Call:
             require_untouched(name, to_numpy(buffer), before, self._guard)
         yield from map(to_numpy, results)
 
-    def _guarded(self) -> AbstractContextManager[None]:
+    def _conditions(self) -> AbstractContextManager[None]:
+        if self._case.options.get("stream"):
+            return behind_a_slow_producer([buffer for buffer, _ in self._buffers.values()])
         return guarded_allocations(self._guard) if self._guard else nullcontext()
-
-    def _collect(self, returned: Any, inputs: Mapping[str, torch.Tensor]) -> list[torch.Tensor]:
-        names = [output.name for output in self._op.outputs]
-        fresh = [name for name in names if name not in inputs]
-        values = list(returned) if isinstance(returned, tuple | list) else [returned]
-        if returned is None and not fresh:
-            values = []
-        if len(values) not in (len(names), len(fresh)):
-            raise ValueError(f"returned {len(values)} outputs, expected {', '.join(names)}")
-        for value in values:
-            if not isinstance(value, torch.Tensor):
-                raise TypeError(f"returned a {type(value).__name__} where a tensor is expected")
-        # What is updated in place is read from the input, whether or not it was returned too.
-        found = dict(zip(names if len(values) == len(names) else fresh, values)) | dict(inputs)
-        return [found[name] for name in names]
 
     def _gradients(self) -> list[torch.Tensor]:
         output = self._outputs[0]
@@ -85,9 +73,27 @@ class Call:
         # A wrong shape is better reported by the verdict on the outputs than by autograd.
         if cotangent is None or not output.requires_grad or output.shape != cotangent.shape:
             return [torch.zeros_like(leaf) for leaf in self._leaves]
-        with self._guarded():
+        with self._conditions():
             gradients = torch.autograd.grad(output, self._leaves, cotangent, allow_unused=True)
         return [torch.zeros_like(x) if g is None else g for x, g in zip(self._leaves, gradients)]
+
+
+def collect_outputs(
+    op: Operator, returned: Any, inputs: Mapping[str, torch.Tensor]
+) -> list[torch.Tensor]:
+    names = [output.name for output in op.outputs]
+    fresh = [name for name in names if name not in inputs]
+    values = list(returned) if isinstance(returned, tuple | list) else [returned]
+    if returned is None and not fresh:
+        values = []
+    if len(values) not in (len(names), len(fresh)):
+        raise ValueError(f"returned {len(values)} outputs, expected {', '.join(names)}")
+    for value in values:
+        if not isinstance(value, torch.Tensor):
+            raise TypeError(f"returned a {type(value).__name__} where a tensor is expected")
+    # What is updated in place is read from the input, whether or not it was returned too.
+    found = dict(zip(names if len(values) == len(names) else fresh, values)) | dict(inputs)
+    return [found[name] for name in names]
 
 
 class _CustomCalls(TorchDispatchMode):

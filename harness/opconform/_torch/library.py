@@ -30,8 +30,8 @@ _defined: set[str] = set()
 
 
 @functools.cache
-def native_function(op: Operator, library: NativeLibrary) -> Callable[..., Any]:
-    """Registers torch.ops.opconform.NAME, and gives a function with the operator's signature."""
+def native_operator(op: Operator, library: NativeLibrary) -> Any:
+    """Registers torch.ops.opconform.NAME."""
     name = op.name
     while name in _defined:
         name += "_"  # Another library has a kernel of this name.
@@ -39,8 +39,18 @@ def native_function(op: Operator, library: NativeLibrary) -> Callable[..., Any]:
     forward = _define(op, library, name)
     if any(spec.grad for spec in op.inputs):
         _register_autograd(op, forward, _define_gradient(op, library, name))
+    return forward
+
+
+@functools.cache
+def native_function(op: Operator, library: NativeLibrary) -> Callable[..., Any]:
+    """The kernel as a function with the operator's signature."""
+    forward = native_operator(op, library)
 
     def function(*inputs: torch.Tensor | None, **attrs: Any) -> Any:
+        if torch.jit.is_tracing():
+            # The legacy exporter forgets the example extents of a model's inputs, not of a copy.
+            inputs = tuple(x if x is None else x.clone() for x in inputs)
         return forward(*_group(op, inputs), encode_attributes(op.complete_attrs(attrs)))
 
     function.__name__ = op.name
@@ -62,14 +72,14 @@ def _group(op: Operator, inputs: Tensors) -> list[Any]:
     return padded
 
 
-def _flatten(groups: Sequence[Any]) -> list[torch.Tensor | None]:
+def flatten(groups: Sequence[Any]) -> list[torch.Tensor | None]:
     return [x for group in groups for x in (group if isinstance(group, list) else [group])]
 
 
 def _define(op: Operator, library: NativeLibrary, name: str) -> Any:
     def calling(compute: Callable[..., list[torch.Tensor]]) -> Callable[..., Any]:
         def call(*arguments: Any) -> Any:
-            outputs = compute(library, op.name, _flatten(arguments[:-1]), arguments[-1])
+            outputs = compute(library, op.name, flatten(arguments[:-1]), arguments[-1])
             return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
         return call
@@ -81,10 +91,10 @@ def _define(op: Operator, library: NativeLibrary, name: str) -> Any:
 
 def _define_gradient(op: Operator, library: NativeLibrary, name: str) -> Any:
     def run(*arguments: Any) -> list[torch.Tensor]:
-        return _run(library, f"{op.name}_grad", _flatten(arguments[:-1]), arguments[-1])
+        return _run(library, f"{op.name}_grad", flatten(arguments[:-1]), arguments[-1])
 
     def fake(*arguments: Any) -> list[torch.Tensor]:
-        inputs = _flatten([group for spec, group in zip(op.inputs, arguments) if spec.grad])
+        inputs = flatten([group for spec, group in zip(op.inputs, arguments) if spec.grad])
         return [x.new_empty(x.shape) for x in inputs if x is not None]
 
     schema = f"{name}_grad({_parameters(op)}Tensor cotangent, str attributes) -> Tensor[]"
@@ -102,7 +112,7 @@ def _register(name: str, schema: str, run: Callable[..., Any], fake: Callable[..
 def _register_autograd(op: Operator, forward: Any, gradient: Any) -> None:
     def save(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         ctx.attributes = inputs[-1]
-        ctx.save_for_backward(*_flatten(inputs[:-1]))
+        ctx.save_for_backward(*flatten(inputs[:-1]))
 
     def backward(ctx: Any, cotangent: torch.Tensor, *_: Any) -> tuple[Any, ...]:
         groups = _group(op, ctx.saved_tensors)
@@ -110,7 +120,7 @@ def _register_autograd(op: Operator, forward: Any, gradient: Any) -> None:
         gradients = [
             next(found) if spec.grad and x is not None else None
             for spec, group in zip(op.inputs, groups)
-            for x in _flatten([group])
+            for x in flatten([group])
         ]
         return (*_group(op, gradients), None)
 
@@ -154,34 +164,47 @@ def _run(library: NativeLibrary, name: str, inputs: Tensors, attributes: str) ->
 def _fake(
     library: NativeLibrary, name: str, inputs: Tensors, attributes: str
 ) -> list[torch.Tensor]:
-    """Plans with example extents, then puts back the symbol that each output extent copies."""
     first = next(x for x in inputs if x is not None)
-    buffers = [
-        None if x is None else Buffer(torch_dtype_name(x.dtype), list(map(_example, x.shape)))
+    examples = [
+        None if x is None else (torch_dtype_name(x.dtype), list(map(_example, x.shape)))
         for x in inputs
     ]
-    extents = [extent for x in inputs if x is not None for extent in x.shape]
+    shapes = [None if x is None else x.shape for x in inputs]
+    new_extent = functools.cache(lambda key: torch.library.get_ctx().new_dynamic_size())
+    return [
+        first.new_empty(shape, dtype=getattr(torch, dtype))
+        for dtype, shape in traced_shapes(library, name, examples, shapes, attributes, new_extent)
+    ]
+
+
+def traced_shapes(
+    library: NativeLibrary,
+    name: str,
+    examples: Sequence[tuple[str, Sequence[int]] | None],
+    shapes: Sequence[Any],
+    attributes: str,
+    new_extent: Callable[[object], Any],
+) -> list[tuple[str, list[Any]]]:
+    """Each output's dtype and shape, for input shapes in which some extents are symbols.
+
+    Plans with the examples' extents, then puts back the symbol that each output extent copies.
+    """
+    buffers = [example and Buffer(*example) for example in examples]
     # The data of a host input is not known while tracing, so the kernel plans without it.
     unknown = bool(host_inputs(library.file()).get(name)) or not all(
-        isinstance(extent, int) for extent in extents
+        isinstance(extent, int) for shape in shapes for extent in shape or ()
     )
-    new_extent = functools.cache(lambda key: torch.library.get_ctx().new_dynamic_size())
 
     def extent(axis: int, value: int, origin: int) -> Any:
         if origin >= 0:
-            source = inputs[origin // MAX_RANK]
-            assert source is not None
-            return source.shape[origin % MAX_RANK]
+            return shapes[origin // MAX_RANK][origin % MAX_RANK]
         if origin == COUNTED:
             return new_extent(origin)
         return new_extent((axis, value)) if origin == COMPUTED and unknown else value
 
     return [
-        first.new_empty(
-            [extent(axis, *pair) for axis, pair in enumerate(zip(planned.shape, planned.origins))],
-            dtype=getattr(torch, planned.dtype),
-        )
-        for planned in KernelCall(library.file(), name, buffers, attributes).outputs
+        (x.dtype, [extent(axis, *pair) for axis, pair in enumerate(zip(x.shape, x.origins))])
+        for x in KernelCall(library.file(), name, buffers, attributes).outputs
     ]
 
 

@@ -1,0 +1,161 @@
+"""What torch cannot export of its own operators, and what it exports wrongly."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from opconform import Case, KnownFailure, Unsupported, register
+
+from ._versions import TORCH, TORCHVISION
+from .torch_builtin import BACKEND
+
+ONNXSCRIPT = {"onnxscript": ["0.7.2"]}
+LEGACY_11 = {"exporter": "legacy", "opset": 11}
+DYNAMO_20 = {"exporter": "dynamo", "opset": 20}
+ONE_REGION = {
+    "input": [[[[0, 2]]]],
+    "rois": [[0, 0, 0, 1, 1]],
+    "output_height": 1,
+    "output_width": 1,
+}
+DEFORMABLE = ("deform_conv2d", "modulated_deform_conv2d")
+
+When = Callable[[Case], object]
+
+
+def _exported(case: Case) -> bool:
+    return "exporter" in case.options
+
+
+def _legacy(case: Case) -> bool:
+    return case.options.get("exporter") == "legacy"
+
+
+def _legacy_below_16(case: Case) -> bool:
+    return _legacy(case) and case.options["opset"] < 16
+
+
+def _dynamic_axes(case: Case) -> Mapping[str, list[int]]:
+    return case.options.get("dynamic_axes", {})
+
+
+def _groups_are_dynamic(case: Case) -> bool:
+    """torchvision works both numbers of groups out from these axes."""
+    sources = {"input": {1}, "offset": {1}, "weight": {1, 2, 3}}
+    return any(sources.get(name, set()) & set(axes) for name, axes in _dynamic_axes(case).items())
+
+
+def _shape_is_fed(case: Case) -> bool:
+    return "shape" not in case.options.get("initializers", ())
+
+
+def _rolls_past_the_extent(case: Case) -> bool:
+    if not (_legacy(case) and case["dims"] and case["input"].size):
+        return False
+    moves = [(shift, case["input"].shape[dim]) for shift, dim in zip(case["shifts"], case["dims"])]
+    return any(abs(shift) > extent and shift % extent for shift, extent in moves)
+
+
+def _folds_everything(case: Case) -> bool:
+    stored = set(case.options.get("initializers", ()))
+    return _legacy(case) and bool(case.options.get("constant_folding")) and stored == {*case.inputs}
+
+
+def _folds_a_start_before_the_axis(case: Case) -> bool:
+    if not _folds_everything(case):
+        return False
+    if case.op == "roll":
+        starts, axes = [-shift for shift in case["shifts"]], case["dims"] or ()
+    else:
+        starts, axes = case["starts"], case["axes"] or range(case["input"].ndim)
+    return any(start < -case["input"].shape[axis] for start, axis in zip(starts, axes))
+
+
+def _cannot(reason: str, when: When, *ops: str) -> None:
+    register(*(Unsupported(BACKEND, op, reason, when=when) for op in ops))
+
+
+def _wrong(op: str, reason: str, when: When, **pin: Any) -> None:
+    register(KnownFailure(BACKEND, op, reason, when=when, check="export", **pin))
+
+
+_cannot("neither exporter has a translation for it", _exported, "cummax", "cummin", "corner_pool")
+_cannot("the legacy exporter has no translation for it", _legacy, *DEFORMABLE)
+_cannot("an export needs fixed channels and kernel", _groups_are_dynamic, *DEFORMABLE)
+_cannot("its greedy pass is a Python loop over the data", _exported, "nms_rotated")
+_cannot("ONNX has it from opset 16", _legacy_below_16, "grid_sample")
+_cannot("ONNX's TopK needs a positive k", lambda c: _exported(c) and not c["k"], "topk")
+_cannot("the legacy exporter needs `dims`", lambda c: _legacy(c) and c["dims"] is None, "roll")
+_cannot(
+    "torch takes the shape as numbers, which the legacy exporter freezes",
+    lambda case: _legacy(case) and _shape_is_fed(case),
+    "expand",
+    "constant_of_shape",
+)
+_cannot(
+    "torch takes the shape as a list, whose length an export fixes",
+    lambda case: "shape" in _dynamic_axes(case),
+    "expand",
+)
+_cannot(
+    "the legacy exporter makes a constant of torch.tensor(...)",
+    lambda case: _legacy(case) and _dynamic_axes(case),
+    "shape",
+)
+
+_wrong(
+    "roll",
+    "the legacy export does not reduce a shift modulo the extent, so a longer one moves nothing",
+    _rolls_past_the_extent,
+    pinned={"input": [0, 1, 2], "shifts": [4], "dims": [0]},
+    options=LEGACY_11,
+    versions=TORCH,
+)
+_wrong(
+    "roll",
+    "the legacy exporter's tracer takes a shift below -2^62 for a symbol, and raises",
+    lambda case: _legacy(case) and min(case["shifts"]) < -(2**62),
+    pinned={"input": [0], "shifts": [-(2**62) - 1], "dims": [0]},
+    options=LEGACY_11,
+    versions=TORCH,
+)
+for _op, _attrs in (
+    ("tensor_slice", {"starts": [-3], "ends": [1]}),
+    ("roll", {"shifts": [4], "dims": [0]}),
+):
+    _wrong(
+        _op,
+        "the legacy exporter's constant folding does not clamp a slice's start, and raises",
+        _folds_a_start_before_the_axis,
+        pinned={"input": [0, 1], **_attrs},
+        options=LEGACY_11 | {"constant_folding": True, "initializers": ["input"]},
+        versions=TORCH,
+    )
+for _op, _inputs, _attrs in (
+    ("tensor_slice", {"input": [0, 1]}, {"starts": [1], "ends": [2]}),
+    ("roll", {"input": [0, 1]}, {"shifts": [1], "dims": [0]}),
+    ("gather", {"input": [0, 1], "indices": [1]}, {}),
+):
+    _wrong(
+        _op,
+        "in the legacy export, an output that is folded into a constant loses its name",
+        _folds_everything,
+        pinned={**_inputs, **_attrs},
+        options=LEGACY_11 | {"constant_folding": True, "initializers": list(_inputs)},
+        versions=TORCH,
+    )
+_wrong(
+    "roi_align",
+    "below opset 16 the legacy export drops `aligned`, with only a warning",
+    lambda case: _legacy_below_16(case) and case["aligned"],
+    pinned=ONE_REGION,
+    options=LEGACY_11,
+    versions=TORCHVISION,
+)
+_wrong(
+    "roi_pool",
+    "the dynamo exporter's translation takes other arguments than the operator, and raises",
+    lambda case: case.options.get("exporter") == "dynamo",
+    pinned=ONE_REGION,
+    options=DYNAMO_20,
+    versions=ONNXSCRIPT,
+)
