@@ -328,6 +328,11 @@ def test_a_users_library_is_never_loaded_into_rtx(rtx_without_gpu, tmp_path):
     assert "libmine.so does not exist" in reason and "tensorrt_rtx takes no plugins" in reason
 
 
+def test_a_model_with_our_nodes_is_never_parsed_by_rtx(rtx_without_gpu):
+    with pytest.raises(RuntimeError, match="tensorrt_rtx takes no plugins"):
+        TensorRTAdapter(own_nodes=True).load(nms_model(3)[0].SerializeToString())
+
+
 def test_requiring_tensorrt_fails_and_names_what_is_missing(rtx_without_gpu, cli):
     done = cli("run", "nms", "--backend", "tensorrt", "--require", "tensorrt")
     assert done.returncode == 1

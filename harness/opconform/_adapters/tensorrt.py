@@ -102,15 +102,19 @@ class TensorRTAdapter(OnnxAdapter):
     ) -> Session | NotRun:
         import onnx
 
+        from .._functions import native_libraries  # The registry imports this module.
         from .._tensorrt import session
 
-        if reason := self.unavailable(call):
+        own = [call] if isinstance(call, NativeLibrary) else []
+        if self._own_nodes and not own:
+            own = native_libraries(data)
+        if reason := next(filter(None, map(self.unavailable, own or [None])), None):
             raise RuntimeError(reason)
         model = onnx.load_from_string(data)
         types = {v.type.tensor_type.elem_type for v in (*model.graph.input, *model.graph.output)}
         if ONNX_CODES["float64"] in types:
             return NotRun("unsupported", "TensorRT has no float64")
-        kernels = [call.file("cuda")] if isinstance(call, NativeLibrary) else []
+        kernels = [library.file("cuda") for library in own]
         engines = session.Session(model, kernels, tf32=self._tf32, optimization_level=self._level)
         if _has_gpu():
             return engines
