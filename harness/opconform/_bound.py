@@ -14,6 +14,11 @@ from ._rounding import Move
 NUDGE = 2.0**-14
 SPREAD_FACTOR = 2
 NOISE_FACTOR = 16
+COARSE_NOISE_FACTOR = 4
+# A result this far below its natural size is all cancellation, and may be off by so many roundings
+# of that size.
+CANCELLED = 2.0**-12
+CANCELLED_ROUNDINGS = 4096
 
 
 @dataclass(frozen=True)
@@ -44,12 +49,17 @@ class ExpectedTensor:
         independent_axes: Sequence[int] = (),
         copied: bool = False,
         uncertainty: Array | float = 0.0,
+        natural_size: float = 0.0,
     ) -> None:
         self.name, self.dtype, self.copied = name, dtype, copied
         self.want = want.astype(np.float64) if dtype in FLOATS else want
         self._precision, self._terms, self._uncertainty = precision, terms, uncertainty
         kept = {axis % max(want.ndim, 1) for axis in independent_axes}
         self._slice = tuple(axis for axis in range(want.ndim) if axis not in kept)
+        is_cancelled = (
+            natural_size and _finite(np.abs(want)).max(initial=0) <= CANCELLED * natural_size
+        )
+        self._residue = CANCELLED_ROUNDINGS * precision.roundoff * natural_size * is_cancelled
         self._moved: list[Array] = []
         self._slope = self._noise = self._probe_distance = np.zeros(())
 
@@ -79,6 +89,7 @@ class ExpectedTensor:
         error = np.fmin(error, np.fmin.reduce(to_a_side, axis=0))
         far_side = np.take_along_axis(moved, distance.argmax(axis=0)[None], axis=0)
         third_side = (distance > bound) & (np.abs(moved - far_side) > 2 * bound)
+        undecided = undecided | ((error > bound) & (error <= self._residue))
         return Comparison(error, bound, undecided | (third_side | np.isnan(moved)).any(axis=0))
 
     def _compare_integers(self, got: Array) -> Comparison:
@@ -103,8 +114,10 @@ class ExpectedTensor:
         # At a jump the float32 run may take the other side, and that is no noise.
         smooth = self._probe_distance <= 4 * self._slope + FINE_STEP * FLOAT32_ROUNDOFF * largest
         noise = self._slice_max(np.where(smooth, self._noise, 0.0))
-        scale = precision.step / _probe_step(precision)
-        return bound + scale * (SPREAD_FACTOR * self._slope + NOISE_FACTOR * noise)
+        noise *= precision.roundoff / FLOAT32_ROUNDOFF
+        spread = self._slope * precision.step / _probe_step(precision)
+        noise_factor = COARSE_NOISE_FACTOR if precision.coarse else NOISE_FACTOR
+        return bound + SPREAD_FACTOR * spread + noise_factor * noise
 
     def _slice_max(self, values: Array) -> Array:
         return values.max(axis=self._slice, keepdims=True, initial=0.0)

@@ -170,13 +170,28 @@ class Oracle:
             wanted = difference_gradients(self.op, case, differences)
         else:
             wanted = [(want, 0.0) for want in evaluate(None, np.float64)]
+        sizes = self._natural_gradient_sizes(case)
         tensors = [
-            self._tensor(case, name, dtype, want, precision, False, uncertainty)
+            self._tensor(case, name, dtype, want, precision, False, uncertainty, sizes.get(name, 0))
             for (name, dtype), (want, uncertainty) in zip(
                 self.op.gradient_dtypes(case).items(), wanted
             )
         ]
         return self._keep(key, Expectation(tensors, evaluate, precision))
+
+    def _natural_gradient_sizes(self, case: Case) -> dict[str, float]:
+        """Cotangent times output over input, for gradients whose slices are not stated.
+
+        A backward pass may subtract two such terms that the reference cancels exactly, as flash
+        attention does for a query that sees one key.
+        """
+        assert case.cotangent is not None
+        product = _largest(case.cotangent) * _largest(self.outputs(case)[0])
+        return {
+            f"grad_{name}": product / size
+            for name in self.op.differentiable(case)
+            if f"grad_{name}" not in self.op.independent_axes and (size := _largest(case[name]))
+        }
 
     def _tensor(
         self,
@@ -187,17 +202,25 @@ class Oracle:
         precision: Precision,
         copied: bool,
         uncertainty: Array | float = 0.0,
+        natural_size: float = 0.0,
     ) -> ExpectedTensor:
         terms = self.op.accumulation(case) if self.op.accumulation else guess_terms(case, want)
         axes = self.op.independent_axes.get(name, ())
         if copied:
             want = cast(want, dtype)
-        return ExpectedTensor(name, dtype, want, precision, terms, axes, copied, uncertainty)
+        return ExpectedTensor(
+            name, dtype, want, precision, terms, axes, copied, uncertainty, natural_size
+        )
 
     def _keep(self, key: object, expectation: Expectation) -> Expectation:
         if len(self._expectations) < CACHED_EXPECTATIONS:
             self._expectations[key] = expectation
         return expectation
+
+
+def _largest(tensor: Array) -> float:
+    sizes = np.abs(widen(tensor))
+    return float(sizes.max(initial=0, where=np.isfinite(sizes)))
 
 
 def guess_terms(case: Case, result: Array) -> int:

@@ -162,3 +162,19 @@ def test_declared_arithmetic_loosens_only_its_own_dtypes(dtype, arithmetic, righ
 def test_a_serial_sum_of_equal_terms_passes():
     x = np.full(20000, 0.1, np.float32)
     assert verdict(lambda x: x.sum(keepdims=True), x, np.cumsum(x)[-1:]).problem is None
+
+
+@pytest.mark.parametrize(("residue", "undecided"), [(0, 0), (1e-5, 1), (1e-2, None)])
+def test_a_small_residue_in_a_gradient_that_cancels_is_undecided(residue, undecided):
+    op = Operator(
+        "softmax_of_one",
+        inputs=[Input("x", grad=True)],
+        reference=np.ones_like,
+        gradient=lambda cotangent, x: cotangent - cotangent,
+        generator=lambda draw: {},
+    )
+    one = np.ones(1, np.float32)
+    case = dataclasses.replace(op.case("float32", x=one), cotangent=one)
+    got = {"output": one, "grad_x": residue * one}
+    outcome = Oracle(op).judge(case, got, precision("float32", "float32"))
+    assert (None if outcome.problem else outcome.undecided) == undecided
