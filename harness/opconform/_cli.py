@@ -203,9 +203,14 @@ def update(
 ) -> None:
     """Add the missing golden files, computed by the reference."""
     from . import _golden
+    from ._registry import load_registry
 
+    installed = set(load_registry().operators)
+    chosen = _with_golden(_load(plugins), operators)
+    if not operators:  # Whoever names none means their own, not the catalogue too.
+        chosen = _golden.writable([op for op in chosen if op.name not in installed] or chosen)
     counts: Counter[str] = Counter()
-    for op in _golden.updatable(_with_golden(_load(plugins), operators), named=bool(operators)):
+    for op in chosen:
         for line in _golden.update(op, overwrite):
             counts[line.split()[0].rstrip(":")] += 1
             print(line)

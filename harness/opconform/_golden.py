@@ -1,7 +1,7 @@
 """Making and changing golden files. Each function yields a line for each file that it touches."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -116,10 +116,9 @@ def _describe_change(old: Case, new: Case) -> str:
     return "; ".join(changes)
 
 
-def updatable(operators: Sequence[Operator], named: bool) -> Sequence[Operator]:
-    """A user who names no operator means their own, not the installed catalogue too."""
-    own = [op for op in operators if not _is_installed(golden_folder(op))]
-    return operators if named or not own else own
+def writable(operators: list[Operator]) -> list[Operator]:
+    """All of them if none is, so that the refusal is heard."""
+    return [op for op in operators if not _is_installed(golden_folder(op))] or operators
 
 
 def _is_installed(folder: Path) -> bool:

@@ -28,19 +28,19 @@ class ConformanceItem(pytest.Item):
         op, backend, dtype = self.subject.op, self.subject.backend, self.subject.dtype
         try:
             result = self._runner().result(op, backend, dtype, self.check)
-        except Exception as error:
-            # Even a fault of the harness needs a record, or the report would show only passes.
-            misused = isinstance(error, UsageError)
-            problem = str(error) if misused else traceback.format_exc()
-            result = Result(op.name, backend.name, dtype, self.check).add("failed", problem, 0)
-        else:
-            misused = False
+        except UsageError as error:
+            # No result, since a bad description or file says nothing about the backend.
+            self.parcel = {"misuse": str(error)}
+            pytest.fail(str(error), pytrace=False)
+        except Exception:
+            # Even a fault of the harness needs a result, or the report would show only passes.
+            result = Result(op.name, backend.name, dtype, self.check)
+            result.add("failed", traceback.format_exc(), cases=0)
         files = result.failure.files if result.failure else {}
         record = result.record()
         self.parcel = {
             "record": record,
             "files": {name: base64.b64encode(data).decode() for name, data in files.items()},
-            "misused": misused,
         }
         reason = (
             result.message if result.status == "failed" else f"{result.status}: {result.message}"

@@ -89,8 +89,10 @@ class Run:
     def receive(self, parcel: Mapping[str, Any]) -> None:
         if self._is_xdist_worker:
             return
+        if "misuse" in parcel:
+            self._note_misuse(parcel["misuse"].partition("\n")[0])
+            return
         self._records.append(parcel["record"])
-        self._misused |= parcel["misused"]
         files = {name: base64.b64decode(text) for name, text in parcel["files"].items()}
         save_files(files, self._settings.failure_folder if self._report else FAILURE_FOLDER)
 
@@ -120,10 +122,8 @@ class Run:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        error = getattr(node, "workeroutput", {}).get("conform_error")
-        if error and error not in self._problems:
-            self._problems.append(error)
-            self._misused = True
+        if error := getattr(node, "workeroutput", {}).get("conform_error"):
+            self._note_misuse(error)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         # Fork now, before another test can start CUDA or a thread pool in this process.
@@ -192,6 +192,11 @@ class Run:
     @property
     def _is_xdist_worker(self) -> bool:
         return hasattr(self._config, "workerinput")
+
+    def _note_misuse(self, problem: str) -> None:
+        self._misused = True
+        if problem not in self._problems:
+            self._problems.append(problem)
 
     def _runner(self) -> Session:
         self._session = self._session or Session(self._registry, self._settings)
