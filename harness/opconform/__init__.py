@@ -24,7 +24,9 @@ if TYPE_CHECKING:
     from ._dtypes import Array as Array
     from ._errors import UsageError as UsageError
     from ._errors import require as require
+    from ._functions import register_export as register_export
     from ._functions import torch_function as torch_function
+    from ._model_check import check_model as check_model
     from ._native import NativeLibrary as NativeLibrary
     from ._operator import Attribute as Attribute
     from ._operator import Input as Input
@@ -35,7 +37,9 @@ if TYPE_CHECKING:
     from ._rounding import as_stored as as_stored
     from ._rounding import rounded as rounded
     from ._rounding import slack as slack
+    from ._signature import signature as signature
     from ._suite import suite as suite
+    from ._torch_reference import torch_reference as torch_reference
 
 _EXPORTS = {
     "_adapters.onnx": ("Graph", "OnnxAdapter"),

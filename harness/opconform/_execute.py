@@ -35,7 +35,7 @@ def _execute(adapter: Adapter, call: Any, op: Operator, case: Case) -> Answer:
     runners: dict[str, Runner] = {}
     pending = []
     for step in cases:
-        key = repr(step.attrs)
+        key = repr((step.attrs, [tensor.ndim for tensor in step.tensors.values()]))
         if key not in runners:
             prepared = adapter.prepare(call, op, step)
             if isinstance(prepared, NotRun):
