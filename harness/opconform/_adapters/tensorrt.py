@@ -105,7 +105,7 @@ class TensorRTAdapter(OnnxAdapter):
         from .._functions import native_libraries  # The registry imports this module.
         from .._tensorrt import session
 
-        own = [call] if isinstance(call, NativeLibrary) else []
+        own: list[Any] = [call] if isinstance(call, NativeLibrary) else []
         if self._own_nodes and not own:
             own = native_libraries(data)
         if reason := next(filter(None, map(self.unavailable, own or [None])), None):
