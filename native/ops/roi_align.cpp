@@ -1,6 +1,10 @@
 // roi_align, roi_align_rotated, multi_level_roi_align and multi_level_rotated_roi_align.
 #include "roi_align.hpp"
 
+#ifndef __CUDACC__
+#include "cpu/roi_align.hpp"
+#endif
+
 namespace opconform {
 namespace {
 
@@ -99,6 +103,15 @@ PerLevel<const Real> read_maps(Call& call, const std::vector<Tensor>& maps) {
   return elements;
 }
 
+#ifndef __CUDACC__
+template <class Real>
+bool has_tuned_path(const Call& call, const Problem<Real>& problem, const Tensor& pooled) {
+  return !problem.pyramid.rotated && !problem.pyramid.takes_max &&
+         std::all_of(problem.maps.begin(), problem.maps.end(),
+                     [&](const Tensor& map) { return cpu::can_interleave(call, map, pooled); });
+}
+#endif
+
 template <class Real>
 void forward(Call& call, Form form) {
   const Problem<Real> problem = validate<Real>(call, form);
@@ -106,6 +119,14 @@ void forward(Call& call, Form form) {
   const Tensor output = call.output(problem.output_shape);
   const PerLevel<const Real> maps = read_maps<Real>(call, problem.maps);
   Real* out = call.write<Real>(output);
+#ifndef __CUDACC__
+  if (has_tuned_path(call, problem, output)) {
+    for (int l = 0; l < g.level_count; ++l) {
+      cpu::MeanPooling(g, output[0], l, problem.maps[l]).forward(call, maps.data[l], out);
+    }
+    return;
+  }
+#endif
   call.parallel(
       output.size(), OPCONFORM_LAMBDA(Index i) {
         const Place at(i, g.channels, g.bins);
@@ -124,8 +145,17 @@ void backward(Call& call, Form form) {
   const PerLevel<const Real> maps = read_maps<Real>(call, problem.maps);
   PerLevel<Real> grads{};
   for (int l = 0; l < g.level_count; ++l) {
-    grads.data[l] = call.zeros<Real>(call.output(problem.maps[l].axes()));
+    grads.data[l] = call.write<Real>(call.output(problem.maps[l].axes()));
   }
+#ifndef __CUDACC__
+  if (has_tuned_path(call, problem, cotangent)) {
+    for (int l = 0; l < g.level_count; ++l) {
+      cpu::MeanPooling(g, cotangent[0], l, problem.maps[l]).backward(call, upstream, grads.data[l]);
+    }
+    return;
+  }
+#endif
+  for (int l = 0; l < g.level_count; ++l) call.fill(grads.data[l], problem.maps[l].size(), Real(0));
   call.scatter(
       cotangent.size(), OPCONFORM_LAMBDA(Index i) {
         const Place at(i, g.channels, g.bins);

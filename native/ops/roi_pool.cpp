@@ -1,5 +1,9 @@
 #include "roi_pool.hpp"
 
+#ifndef __CUDACC__
+#include "cpu/roi_pool.hpp"
+#endif
+
 namespace opconform {
 namespace {
 
@@ -27,6 +31,11 @@ void forward(Call& call) {
   const Tensor output = call.output(problem.output_shape);
   const Real* input = call.read<Real>(problem.input);
   Real* out = call.write<Real>(output);
+#ifndef __CUDACC__
+  if (cpu::can_interleave(call, problem.input, output)) {
+    return cpu::MaxPooling(grid, output[0], problem.input).forward(call, input, out);
+  }
+#endif
   call.parallel(
       output.size(), OPCONFORM_LAMBDA(Index i) {
         const Place at(i, grid.channels, grid.bins);
@@ -43,7 +52,13 @@ void backward(Call& call) {
   const Tensor cotangent = call.cotangent(problem.output_shape);
   const Real* upstream = call.read<Real>(cotangent);
   const Real* input = call.read<Real>(problem.input);
-  Real* grad = call.zeros<Real>(call.output(problem.input.axes()));
+  Real* grad = call.write<Real>(call.output(problem.input.axes()));
+#ifndef __CUDACC__
+  if (cpu::can_interleave(call, problem.input, cotangent)) {
+    return cpu::MaxPooling(grid, cotangent[0], problem.input).backward(call, input, upstream, grad);
+  }
+#endif
+  call.fill(grad, problem.input.size(), Real(0));
   call.scatter(
       cotangent.size(), OPCONFORM_LAMBDA(Index i) {
         const Place at(i, grid.channels, grid.bins);
