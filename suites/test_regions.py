@@ -69,6 +69,12 @@ class TestRoiAlign:
         with pytest.raises(ValueError, match=message):
             kernel("roi_align", ONES, [roi], **ONE_BIN)
 
+    def test_the_mean_of_4096_ones_is_one_in_float16(self, kernel):
+        import torch
+
+        attrs = ONE_BIN | {"sampling_ratio": 64, "dtype": torch.float16}
+        assert kernel("roi_align", [[[[1]]]], [[0, 0, 0, 1, 1]], **attrs) == [[[[1]]]]
+
     def test_every_sample_clamped_to_one_pixel_counts_as_a_term(self):
         attrs = {"output_height": 7, "output_width": 7, "sampling_ratio": 5}
         case = roi_align.case("float16", input=ONES, rois=[[0, -0.5, -0.5, 1.5, 1.5]] * 3, **attrs)
