@@ -24,7 +24,7 @@ def read_extents(shape: Array) -> list[int]:
 
 def add_at_positions(cotangent: Array, positions: Array, input: Array, axis: int) -> Array:
     """The transpose of np.take_along_axis."""
-    target = list(np.indices(positions.shape, sparse=True))
+    target: list[Array] = list(np.indices(positions.shape, sparse=True))
     target[axis] = positions
     gradient = np.zeros_like(input)
     np.add.at(gradient, tuple(target), cotangent)
@@ -34,7 +34,7 @@ def add_at_positions(cotangent: Array, positions: Array, input: Array, axis: int
 def running_best(input: Array, axis: int, best: np.ufunc) -> tuple[Array, Array]:
     """The best value so far along an axis, and the last position that holds it."""
     values = best.accumulate(input, axis)
-    positions = np.indices(input.shape, sparse=True)[axis]
+    positions: Array = np.indices(input.shape, sparse=True)[axis]
     return values, np.maximum.accumulate(np.where(input == values, positions, 0), axis)
 
 

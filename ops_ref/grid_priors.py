@@ -42,11 +42,11 @@ def _draw_anchors(draw: Draw, count: int) -> Array:
 def generator(draw: Draw) -> dict[str, Any]:
     limits = {"anchors": 9, "feat_h": 6, "feat_w": 6}
     if draw.corner("large_map", 0.05):
-        extents = draw.integer(1, 3), draw.integer(33, 70), draw.integer(33, 70)
+        extents = [draw.integer(1, 3), draw.integer(33, 70), draw.integer(33, 70)]
     else:
         longest = 256 if draw.dtype == "bfloat16" else 1031
-        extents = draw.shape(empty=limits, long=limits, longest=longest, ones=0.15, **limits)
-    count, feat_h, feat_w = fitted(list(extents), 5000)
+        extents = list(draw.shape(empty=limits, long=limits, longest=longest, ones=0.15, **limits))
+    count, feat_h, feat_w = fitted(extents, 5000)
     return {
         "base_anchors": _draw_anchors(draw, count),
         "feat_h": feat_h,

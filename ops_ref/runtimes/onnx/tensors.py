@@ -8,8 +8,15 @@ from . import ORT, no_ort_kernel, not_in_onnx
 
 @implements("onnx", "topk")
 def topk(graph: Graph, input: str, *, k: int, dim: int, largest: bool, sorted: bool) -> list[str]:
-    order = {"largest": int(largest), "sorted": int(sorted)}
-    return graph.node("TopK", input, graph.constant([k]), outputs=2, axis=dim, **order)
+    return graph.node(
+        "TopK",
+        input,
+        graph.constant([k]),
+        outputs=2,
+        axis=dim,
+        largest=int(largest),
+        sorted=int(sorted),
+    )
 
 
 @implements("onnx", "gather")
