@@ -11,13 +11,14 @@ from ._region_cases import (
     INVALID_SAMPLING,
     draw_boxes,
     draw_exact_corners,
+    draw_map,
     draw_sampling_ratio,
     draw_sizes,
     near_one,
 )
 
 
-def draw_pyramid(draw: Draw, extreme: bool = False) -> tuple[Array, Array, dict[str, Any]]:
+def draw_pyramid(draw: Draw, takes_max: bool = False) -> tuple[Array, Array, dict[str, Any]]:
     """Each region's centre and size in image coordinates, and the maps and attributes."""
     draw.corner("exact_boundaries_and_ties", 0.25, exact=True)
     n, c, h, w, count, ph, pw = draw_sizes(draw)
@@ -29,7 +30,7 @@ def draw_pyramid(draw: Draw, extreme: bool = False) -> tuple[Array, Array, dict[
     # The largest regions must stay within float16's range.
     unit = draw.choice(1, 2, 3) if levels > 5 and draw.dtype == "float16" else _draw_unit(draw)
     finest_scale = unit
-    if not draw.exact and levels == 2 and draw.corner("finest_scale_past_32_bits"):
+    if not draw.exact and levels in (2, 3) and draw.corner("finest_scale_past_32_bits", 0.2):
         finest_scale += 2**32
     strides = _draw_strides(draw, unit, levels)
     map_sizes = np.array([[w, h], *draw.rng.integers(1, 9 if levels <= 5 else 5, (levels - 1, 2))])
@@ -50,7 +51,7 @@ def draw_pyramid(draw: Draw, extreme: bool = False) -> tuple[Array, Array, dict[
         if draw.corner("sized_by_the_map", 0.2):
             size = np.minimum(span * stride, unit * 2.0 ** (level[:, None] + 2))
     values = {
-        "feat": [draw.tensor(n, c, height, width, extreme=extreme) for width, height in map_sizes],
+        "feat": [draw_map(draw, (n, c, height, width), takes_max) for width, height in map_sizes],
         "featmap_strides": strides.tolist(),
         "output_height": ph,
         "output_width": pw,

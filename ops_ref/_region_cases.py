@@ -38,6 +38,13 @@ def draw_map_and_boxes(draw: Draw) -> tuple[tuple[int, ...], Array, Array, dict[
     return (n, c, h, w), (corner + aligned / 2) / scale, size / scale, attrs
 
 
+def draw_map(draw: Draw, shape: tuple[int, ...], takes_max: bool) -> Array:
+    if takes_max and draw.exact and draw.flag(0.7):
+        # On a plateau, samples that read different pixels tie for the maximum.
+        return draw.choice(3, -2) - (draw.rng.random(shape) < 0.25)
+    return draw.tensor(*shape, extreme=takes_max)
+
+
 def draw_sizes(draw: Draw) -> tuple[int, ...]:
     """N, C, H, W, R, Ph and Pw."""
     if draw.exact:
@@ -150,9 +157,13 @@ INVALID_REGIONS: dict[str, Any] = {
     "negative_output_width": {"output_width": -1},
 }
 
-INVALID_SAMPLING: dict[str, Any] = {**INVALID_REGIONS, "too_many_samples": {"sampling_ratio": 1025}}
-INVALID_SCALES = {"zero_scale": {"spatial_scale": 0.0}, "negative_scale": {"spatial_scale": -1.0}}
+# One bin, so that a kernel with no limit on samples still returns in good time.
 ONE_ADAPTIVE_BIN = {"output_height": 1, "output_width": 1, "sampling_ratio": 0}
+INVALID_SAMPLING: dict[str, Any] = {
+    **INVALID_REGIONS,
+    "too_many_samples": {**ONE_ADAPTIVE_BIN, "sampling_ratio": 1025},
+}
+INVALID_SCALES = {"zero_scale": {"spatial_scale": 0.0}, "negative_scale": {"spatial_scale": -1.0}}
 MAX_OF_NO_SAMPLES = {
     "rois": [[0, 1, 1, 1, 2]],
     "pool_mode": "max",

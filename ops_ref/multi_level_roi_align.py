@@ -55,7 +55,7 @@ def _resized_rotated(how: Sampling, roi: Array, factor: float, scale: float) -> 
 
 def _upright_generator(draw: Draw) -> dict[str, Any]:
     pool_mode = draw.choice("avg", "max")
-    centre, size, values = draw_pyramid(draw, extreme=pool_mode == "max")
+    centre, size, values = draw_pyramid(draw, takes_max=pool_mode == "max")
     rois = as_rois(draw, len(values["feat"][0]), centre - size / 2, centre + size / 2)
     stored = draw.stored(rois)
     resized = resized_inclusively(stored[:, 3:] - stored[:, 1:3], values["roi_scale_factor"])

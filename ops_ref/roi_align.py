@@ -15,6 +15,7 @@ from ._region_cases import (
     MAX_OF_NO_SAMPLES,
     ONE_ADAPTIVE_BIN,
     as_rois,
+    draw_map,
     draw_map_and_boxes,
     with_last_roi,
 )
@@ -47,7 +48,7 @@ def generator(draw: Draw) -> dict[str, Any]:
     if pool_mode == "max" and attrs["aligned"] and (stored[:, 3:] == stored[:, 1:3]).any():
         # Or such a region would have no samples.
         attrs["sampling_ratio"] = max(attrs["sampling_ratio"], 1)
-    input = draw.tensor(*shape, extreme=pool_mode == "max")
+    input = draw_map(draw, shape, pool_mode == "max")
     return {"input": input, "rois": rois, "pool_mode": pool_mode, **attrs}
 
 

@@ -55,3 +55,16 @@ def gradient_goes_to_the_last_maximal_sample(right, input, rois, **attrs):
     ramp = 1e-13 * torch.arange(input.shape[3], dtype=torch.float64)
     tilted = right(input.double() + ramp, rois.double(), **attrs).to(input.dtype)
     return with_gradient_of(right(input, rois, **attrs), tilted)
+
+
+@fault("roi_align", "conventions")
+def a_fixed_count_is_at_most_eight(right, input, rois, **attrs):
+    return right(input, rois, **attrs | {"sampling_ratio": min(attrs["sampling_ratio"], 8)})
+
+
+@fault("roi_align", "state")
+def a_repeated_box_reuses_the_last_result(right, input, rois, **attrs):
+    rois = rois.clone()
+    repeats = (rois[1:, 1:] == rois[:-1, 1:]).all(dim=1)
+    rois[1:, 0] = rois[:-1, 0].where(repeats, rois[1:, 0])
+    return right(input, rois, **attrs)
