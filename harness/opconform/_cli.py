@@ -234,7 +234,7 @@ def add(files: Files, overwrite: Overwrite = False, plugins: Plugins = None) -> 
 
 @app.command("list")
 def list_support(plugins: Plugins = None) -> None:
-    """Show operators by backends, and why a backend is unavailable."""
+    """Show which backends have which operators, and why one is unavailable."""
     from ._support import support_lines
 
     print("\n".join(support_lines(_load(plugins))))

@@ -19,6 +19,10 @@ class InvalidInput(ValueError):
     """Raised by a reference for input that its specification forbids."""
 
 
+class TableError(Exception):
+    """A table could not express a case, so the runtime never saw it."""
+
+
 def require(holds: object, rule: str) -> None:
     """State, in a reference, a rule that valid input obeys."""
     if not holds:

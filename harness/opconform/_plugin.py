@@ -84,7 +84,7 @@ class _Receiver:
         if record := getattr(report, "conform", None):
             _run(self._config).receive(record)
         elif report.failed and (run := self._config.pluginmanager.get_plugin(RUN_PLUGIN)):
-            run.other_failures.append(report.nodeid)  # type: ignore[attr-defined]
+            run.other_failures.append(report.nodeid)
 
 
 def _run(config: pytest.Config) -> Run:

@@ -10,6 +10,7 @@ from ._buffers import Violation
 from ._case import Case
 from ._checks import CHECKS, Check
 from ._corpus import Corpus
+from ._errors import TableError
 from ._operator import Operator
 from ._registry import Registry
 from ._verdict import STAGES, Oracle, Verdict
@@ -146,7 +147,9 @@ class Subject:
         except Died as death:
             return Death(_with_output(str(death), worker), over_limit=isinstance(death, OverLimit))
         except Raised as error:
-            return Verdict() if invalid else Verdict(_with_output(f"raised {error}", worker))
+            if invalid:
+                return Verdict(telling=not str(error).startswith(TableError.__name__))
+            return Verdict(_with_output(f"raised {error}", worker))
         if isinstance(answer, NotRun):
             return answer
         if isinstance(answer, Violation):

@@ -14,7 +14,9 @@ REASON_HEADINGS = {
 
 
 def cell_status(records: Iterable[Record]) -> str:
-    return min((record["status"] for record in records), key=STATUSES.index)
+    """A backend that is missing says so, even if it would not take every dtype."""
+    statuses = {record["status"] for record in records}
+    return min(statuses - {"unsupported"} or statuses, key=STATUSES.index)
 
 
 def cells(records: Iterable[Record]) -> dict[tuple[str, str], list[Record]]:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from .._backend import Adapter, NotRun, Runner
 from .._case import Case
 from .._dtypes import ONNX_CODES, Array, cast, dtype_name
+from .._errors import TableError, describe_error
 from .._native import NativeLibrary, encode_attributes, node_type
 from .._operator import Operator
 
@@ -73,7 +74,10 @@ def build_model(call: Any, op: Operator, case: Case) -> ModelProto:
         values = _add_own_nodes(graph, op, case)
     else:
         arguments = [name or "" for name in op.arguments({name: name for name in case.inputs})]
-        values = _as_list(call(graph, *arguments, **case.attrs))
+        try:
+            values = _as_list(call(graph, *arguments, **case.attrs))
+        except Exception as error:
+            raise TableError(f"no model was made: {describe_error(error)}") from error
     # An output that is updated in place cannot keep its input's name.
     results = {
         f"{name}_updated" if name in case.inputs else name: dtype
