@@ -92,8 +92,8 @@ _cannot(
     "constant_of_shape",
 )
 _cannot(
-    "torch takes the shape as a list, whose length an export fixes",
-    lambda case: "shape" in _dynamic_axes(case),
+    "torch.export cannot broadcast against a shape that is data",
+    lambda case: case.options.get("exporter") == "dynamo",
     "expand",
 )
 _cannot(
