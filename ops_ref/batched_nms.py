@@ -136,8 +136,7 @@ class _Boxes:
             )
         if draw.corner("background", 0.4 if classes > 1 else 0.1):
             attrs["background_label_id"] = draw.integer(0, classes - 1)
-        if self._suppresses(draw, boxes, scores, attrs):
-            draw.note("suppresses")
+        draw.note("suppresses", lambda: self._suppresses(draw, boxes, scores, attrs))
         return {"boxes": boxes, "scores": scores, **attrs}
 
     def _suppresses(self, draw: Draw, boxes: Array, scores: Array, attrs: dict[str, Any]) -> bool:

@@ -69,11 +69,13 @@ def generator(draw: Draw) -> dict[str, Any]:
     if draw.corner("max_num_one", 0.04):
         max_num = 1
 
-    order = _candidates(draw.stored(scores), float(draw.stored(score_threshold)))
-    kept = greedy_pass(order, upright_overlap(draw.stored(boxes), offset), iou_threshold)
-    shown = kept[:max_num] if max_num > 0 else kept
-    if len(shown) > 1 and shown != order[: max_num if max_num > 0 else None].tolist():
-        draw.note("suppresses")
+    def suppresses() -> bool:
+        order = _candidates(draw.stored(scores), float(draw.stored(score_threshold)))
+        kept = greedy_pass(order, upright_overlap(draw.stored(boxes), offset), iou_threshold)
+        shown = kept[:max_num] if max_num > 0 else kept
+        return bool(len(shown) > 1 and shown != order[: max_num if max_num > 0 else None].tolist())
+
+    draw.note("suppresses", suppresses)
     return {
         "boxes": boxes,
         "scores": scores,

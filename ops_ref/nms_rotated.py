@@ -68,12 +68,14 @@ def generator(draw: Draw) -> dict[str, Any]:
     if not draw.exact and draw.corner("lines_without_candidates", 0.12):
         scores[draw.rng.random((batch, classes)) < 0.4] = score_threshold
 
-    stored, limit = draw.stored(scores), float(draw.stored(score_threshold))
-    kept = _select(rotated_overlap(draw.stored(boxes)), stored, iou_threshold, limit)
-    is_kept = np.zeros(scores.shape, bool)
-    is_kept[*kept.T] = True
-    if ((is_kept.sum(axis=-1) > 1) & ((stored > limit) & ~is_kept).any(axis=-1)).any():
-        draw.note("suppresses")
+    def suppresses() -> bool:
+        stored, limit = draw.stored(scores), float(draw.stored(score_threshold))
+        kept = _select(rotated_overlap(draw.stored(boxes)), stored, iou_threshold, limit)
+        is_kept = np.zeros(scores.shape, bool)
+        is_kept[*kept.T] = True
+        return bool(((is_kept.sum(axis=-1) > 1) & ((stored > limit) & ~is_kept).any(axis=-1)).any())
+
+    draw.note("suppresses", suppresses)
     return {
         "boxes": boxes,
         "scores": scores,

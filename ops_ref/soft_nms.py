@@ -141,10 +141,12 @@ def generator(draw: Draw) -> dict[str, Any]:
         "offset": offset,
     }
 
-    stored, limit = draw.stored(scores), float(draw.stored(attrs["min_score"]))
-    _, kept = reference(draw.stored(boxes), stored, **attrs | {"min_score": limit})
-    if len(kept) > 1 and (np.delete(stored, kept) >= limit).any():
-        draw.note("suppresses")
+    def suppresses() -> bool:
+        stored, limit = draw.stored(scores), float(draw.stored(attrs["min_score"]))
+        _, kept = reference(draw.stored(boxes), stored, **attrs | {"min_score": limit})
+        return bool(len(kept) > 1 and (np.delete(stored, kept) >= limit).any())
+
+    draw.note("suppresses", suppresses)
     return {"boxes": boxes, "scores": scores, **attrs}
 
 

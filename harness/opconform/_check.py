@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -74,6 +75,7 @@ def check(
     supports: Callable[[Case], object] | None = None,
     gradients: bool = True,
     shrink: bool = True,
+    libraries: Sequence[str | os.PathLike[str]] = (),
 ) -> Report:
     """Checks `kernel(*tensors, **attrs)` against an operator's reference, in a child process.
 
@@ -101,7 +103,8 @@ def check(
     for name in _listed(checks):
         require_known("check", name, CHECKS)
 
-    backend = Backend(FUNCTION_BACKEND, TorchAdapter(str(device)), ["torch"], own_code=True)
+    adapter = TorchAdapter(str(device), list(map(Path, _listed(libraries))))
+    backend = Backend(FUNCTION_BACKEND, adapter, ["torch"], own_code=True)
     registry = Registry().add(
         op,
         backend,
@@ -141,7 +144,8 @@ def _listed(values: Any) -> list[Any]:
 
 def _why_no_fork(device: str) -> str | None:
     """Where there is a GPU, any earlier backward pass spoils a fork, and torch does not tell."""
-    import torch  # Imported here, each later check inherits it.
+    # Imported here, each later check inherits them.
+    torch, *_ = map(importlib.import_module, TorchAdapter.requires)
 
     if torch.cuda.is_initialized():
         return "CUDA was in use here"

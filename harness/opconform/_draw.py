@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
@@ -32,6 +32,7 @@ class Draw:
         self.rng = np.random.default_rng(self._seed)
         self._asked: list[str] = []
         self._reached: list[str] = []
+        self._notes: dict[str, Callable[[], object]] = {}
 
     def __call__(self, strategy: SearchStrategy[T]) -> T:
         """Draws from any Hypothesis strategy."""
@@ -64,12 +65,15 @@ class Draw:
             return None
         position = names.index(self._forced) if forced else None
         name = names[self._data.draw_integer(0, len(names) - 1, forced=position)]
-        self.note(name)
+        self._reached.append(name)
         return name
 
-    def note(self, name: str) -> None:
-        """Counts this case under a name in the report, as a corner is."""
-        self._reached.append(name)
+    def note(self, name: str, when: Callable[[], object] = lambda: True) -> None:
+        """Counts this case under a name in the report, as a corner is.
+
+        `when` is called only for cases that a run lists, so it may be slow.
+        """
+        self._notes[name] = when
 
     def stored(self, values: ArrayLike) -> Array:
         """The values as the operator will get them, rounded to the dtype."""

@@ -27,7 +27,7 @@ from ._dtypes import widen
 from ._errors import DescriptionError, describe_error
 from ._operator import Operator
 
-PROBES = 20  # Draws made to learn the names of the corners.
+PROBES = 8  # Draws made to learn the names of the corners.
 TRIES = 300
 
 
@@ -46,12 +46,13 @@ class _EvenProvider(HypothesisProvider):
         return self._random.randint(min_value, max_value)
 
 
-def _build(op: Operator, draw: Draw, data: ConjectureData) -> Case | None:
+def _build(op: Operator, draw: Draw, data: ConjectureData, listed: bool = False) -> Case | None:
     """None if the generator filtered the draw out."""
     try:
         with BuildContext(data, wrapped_test=op.generator), np.errstate(all="ignore"):
             values = op.generator(draw)
             case = op.case(draw.dtype, **values)
+            notes = [name for name, when in draw._notes.items() if listed and when()]
     except (StopTest, UnsatisfiedAssumption):
         return None
     except Exception as error:
@@ -62,7 +63,7 @@ def _build(op: Operator, draw: Draw, data: ConjectureData) -> Case | None:
             {n: v for n, v in values.items() if n not in case.attrs}
         ).items()
     )
-    corners = tuple(dict.fromkeys(draw._reached))
+    corners = tuple(dict.fromkeys(draw._reached + notes))
     return replace(case, exact=exact, corners=corners, seed=draw._seed, choices=data.choices)
 
 
@@ -75,7 +76,7 @@ def generate(op: Operator, dtype: str, seed: int, count: int) -> Iterator[Case]:
         while True:
             data = ConjectureData(random=random, provider=_EvenProvider)
             draw = Draw(data, dtype, forced)
-            case = _build(op, draw, data)
+            case = _build(op, draw, data, listed=label != "probe")
             corners.update(dict.fromkeys(draw._asked))
             yield case
 

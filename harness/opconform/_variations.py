@@ -13,6 +13,7 @@ from ._dtypes import Array, is_float
 from ._errors import InvalidInput
 
 SHAPE_CHANGES = 3
+TRIES_PER_CHANGE = 4  # The search for more changes ends here, once it has found one.
 
 
 def with_layouts(corpus: Corpus, case: Case) -> Case:
@@ -67,7 +68,9 @@ def _neighbours(corpus: Corpus, case: Case) -> Iterator[Case]:
         return
     yield reseeded
     reshaped, other_attrs, changes = reseeded, None, 0
-    for position in 1 + rng.permutation(len(case.choices) - 1):
+    for tries, position in enumerate(1 + rng.permutation(len(case.choices) - 1)):
+        if changes and tries >= SHAPE_CHANGES * TRIES_PER_CHANGE:
+            break
         other = changed(reshaped, position) if changes < SHAPE_CHANGES else None
         if other and other.attrs == case.attrs and _shapes(other) != _shapes(reshaped):
             reshaped, changes = other, changes + 1
@@ -96,7 +99,9 @@ def with_other_shapes(
     ranks, changes = list(map(len, output_shapes(case))), 0
     # The values of an integer input may size an output.
     sized = any(not is_float(tensor) for tensor in case.inputs.values())
-    for position in 1 + rng.permutation(max(len(case.choices) - 1, 0)):
+    for tries, position in enumerate(1 + rng.permutation(max(len(case.choices) - 1, 0))):
+        if changes and tries >= most_changes * TRIES_PER_CHANGE:
+            break
         other = _changed(corpus, rng, found, position)
         if not other or other.attrs != case.attrs:
             continue

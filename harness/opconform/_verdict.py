@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -56,6 +57,7 @@ class Oracle:
         self.op = op
         self._outputs: dict[str, list[Array]] = {}
         self._expectations: dict[object, Expectation] = {}
+        self._passed: dict[bytes, Verdict] = {}
 
     def outputs(self, case: Case) -> list[Array]:
         """The reference's outputs, in float64. Raises InvalidInput for a forbidden case."""
@@ -111,6 +113,20 @@ class Oracle:
         precision: Precision,
         most_pairs: int = STAGES[-1],
         differences: int = 0,
+    ) -> Verdict:
+        # Backends that run one kernel mostly return the same bytes.
+        digest = hashlib.sha256(repr((case.fingerprint, precision, differences)).encode())
+        for tensor in (*got.values(), *([] if case.cotangent is None else [case.cotangent])):
+            digest.update(repr((tensor.shape, dtype_name(tensor))).encode() + tensor.tobytes())
+        if verdict := self._passed.get(digest.digest()):
+            return verdict
+        verdict = self._judge_afresh(case, got, precision, most_pairs, differences)
+        if not verdict.problem and len(self._passed) < CACHED_EXPECTATIONS:
+            self._passed[digest.digest()] = verdict
+        return verdict
+
+    def _judge_afresh(
+        self, case: Case, got: Results, precision: Precision, most_pairs: int, differences: int
     ) -> Verdict:
         outputs = [widen(got[output.name]) for output in self.op.outputs]
         if self.op.judge:

@@ -21,6 +21,9 @@ from .onnx import OnnxAdapter, Session, build_model
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
+KEPT_SESSIONS = 256  # The checks of an operator run the same models.
+
+
 class OnnxRuntimeAdapter(OnnxAdapter):
     """`libraries` are custom-op libraries to load into each session.
 
@@ -69,6 +72,7 @@ def _options(libraries: tuple[Path, ...]) -> Any:
     return options
 
 
+@functools.lru_cache(KEPT_SESSIONS)
 def _open(model: bytes, libraries: tuple[Path, ...]) -> Any:
     import onnxruntime
 

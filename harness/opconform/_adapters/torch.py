@@ -11,7 +11,8 @@ from .._operator import Operator
 
 
 class TorchAdapter(Adapter):
-    requires = ("torch",)
+    # A backward pass imports the second, which would cost each new worker a second.
+    requires = ("torch", "torch.fx.experimental.symbolic_shapes")
 
     def __init__(self, device: str = "cpu", libraries: Sequence[Path | str] = ()) -> None:
         """`libraries` hold ONNX Runtime's kernels for the custom nodes of an exported model."""
