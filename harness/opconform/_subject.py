@@ -153,9 +153,9 @@ class Subject:
         except Died as death:
             return Death(_with_output(str(death), worker), over_limit=isinstance(death, OverLimit))
         except Raised as error:
-            if invalid:
-                return Verdict(telling=not str(error).startswith(TableError.__name__))
-            return Verdict(_with_output(f"raised {error}", worker))
+            if invalid and str(error).startswith(TableError.__name__):
+                return NotRun("unsupported", "no model can express some forbidden input")
+            return Verdict() if invalid else Verdict(_with_output(f"raised {error}", worker))
         if isinstance(answer, NotRun):
             return answer
         if isinstance(answer, Violation):

@@ -99,8 +99,10 @@ for _op, _mask in (("deform_conv2d", {}), ("modulated_deform_conv2d", {"mask": [
         KnownFailure(
             BACKEND,
             _op,
-            "torchvision divides by a zero stride before it checks it",
-            when=lambda case: 0 in case["stride"],
+            "torchvision divides by a zero stride or number of channels, and crashes",
+            when=lambda case: (
+                0 in (*case["stride"], *case["input"].shape[1:2], *case["weight"].shape[1:])
+            ),
             pinned={**_one_tap, "stride": [1, 0]},
             check="invalid",
             versions=TORCHVISION,

@@ -104,4 +104,14 @@ register(
         pinned=two_boxes([0, 0, 0.002, 0.002, 0], [0.0015, 0, 0.002, 0.002, 0]),
         versions=TORCHVISION,
     ),
+    KnownFailure(
+        BACKEND,
+        "nms_rotated",
+        "torchvision's box_iou_rotated fails opcheck's test on fake tensors",
+        when=lambda case: case.options.get("opcheck"),
+        pinned=two_boxes([0, 0, 2, 2, 0], [5, 0, 2, 2, 0]),
+        check="registration",
+        options={"opcheck": True},
+        versions=TORCHVISION,
+    ),
 )
