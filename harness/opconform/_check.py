@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import importlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -17,6 +15,7 @@ from ._case import Case
 from ._checks import CHECKS
 from ._errors import UsageError, require_known
 from ._failures import save_files
+from ._forking import safest_worker
 from ._operator import Operator
 from ._registry import Registry, load_registry
 from ._replay import read_saved, replay, require_usable
@@ -25,7 +24,6 @@ from ._results import Failure, Result, fails_run, run_problems
 from ._session import Session
 from ._settings import CHECK_CASES, Settings
 from ._subject import Death, Subject
-from ._worker import Died, InProcess, Raised, Worker
 
 DEFAULT_CHECKS = ("values", "gradients", "golden", "layouts", "memory", "reuse")
 
@@ -119,14 +117,14 @@ def check(
     if dtypes is None:
         dtype_names = ["float32" if "float32" in op.dtypes else op.dtypes[0]]
 
-    obstacle = _why_no_fork(str(device))
-    with Session(registry, settings, InProcess if obstacle else Worker) as session:
+    worker_type, warning = safest_worker(str(device))
+    with Session(registry, settings, worker_type) as session:
         if cases is None:
             results = list(_generated(session, op, backend, dtype_names, checks))
         else:
             results = list(_replayed(session, backend, map(Path, _listed(cases))))
-    if obstacle and any(result.cases for result in results):
-        notes.append(f"the kernel ran in this process, unprotected: {obstacle}")
+    if warning and any(result.cases for result in results):
+        notes.append(warning)
     report = Report(results, notes)
     for failure in report.failures:
         save_files(failure.files, settings.failure_folder)
@@ -140,25 +138,6 @@ def _listed(values: Any) -> list[Any]:
     return (
         list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
     )
-
-
-def _why_no_fork(device: str) -> str | None:
-    """Where there is a GPU, any earlier backward pass spoils a fork, and torch does not tell."""
-    # Imported here, each later check inherits them.
-    torch, *_ = map(importlib.import_module, TorchAdapter.requires)
-
-    if torch.cuda.is_initialized():
-        return "CUDA was in use here"
-
-    def differentiate() -> None:
-        torch.ones((), device=device, requires_grad=True).backward()
-
-    with contextlib.closing(Worker(differentiate)) as worker:
-        try:
-            worker.call(patience=10)
-        except (Died, Raised) as error:
-            return f"torch does not work in a child process ({error})"
-    return None
 
 
 def _generated(

@@ -116,3 +116,18 @@ def test_a_module_that_crashes_on_import_spoils_no_other(monkeypatch, tmp_path):
         assert worker.call(False)
     finally:
         worker.close()
+
+
+def test_a_caller_whose_forks_cannot_differentiate_still_survives_a_crash():
+    script = """
+import os, torch, opconform
+with torch._subclasses.FakeTensorMode():
+    torch.ones(2)
+torch.ones((), requires_grad=True).backward()
+right = opconform.torch_function("instance_norm")
+report = opconform.check("instance_norm", right, checks=["golden"])
+assert report.ok and "unprotected" in report.notes[0], report
+report = opconform.check("instance_norm", lambda *inputs, **attrs: os.abort(), shrink=False)
+assert "SIGABRT" in report.failures[0].message
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
