@@ -5,6 +5,20 @@ import sys
 
 import pytest
 
+from opconform._gpus import query_gpus
+
+
+@pytest.fixture(scope="session", autouse=True)
+def forkable_autograd():
+    """Starts autograd before any test can use fake tensors.
+
+    Those pretend to eight GPUs, and autograd would start threads for them that no fork survives.
+    """
+    import torch
+
+    if not query_gpus("name"):
+        torch.ones((), requires_grad=True).backward()
+
 
 @pytest.fixture
 def cli(tmp_path):

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import opconform
+from opconform._forking import safest_worker
 from opconform._registry import Registry, load_registry
 from opconform._session import Session
 from opconform._settings import Settings
@@ -87,7 +88,7 @@ def session():
             opconform.Backend(path, catalogue.backends["torch"].adapter, [path], own_code=True),
             *(opconform.Implementation(path, name, library) for name in LARGE),
         )
-    with Session(registry, Settings(count=25)) as session:
+    with Session(registry, Settings(count=25), safest_worker("cpu")[0]) as session:
         yield session
 
 

@@ -71,6 +71,9 @@ class Implementation:
     call: Any
     _: KW_ONLY
     gradients: bool = True
+    # Whether the export check applies. By default not to a plain torch function, which may call
+    # anything, and whose exported form is the runtime's arithmetic and no longer its own.
+    exports: bool | None = None
     requires: Sequence[str] = ()
 
 

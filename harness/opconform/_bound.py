@@ -89,7 +89,12 @@ class ExpectedTensor:
         error = np.fmin(error, np.fmin.reduce(to_a_side, axis=0))
         far_side = np.take_along_axis(moved, distance.argmax(axis=0)[None], axis=0)
         third_side = (distance > bound) & (np.abs(moved - far_side) > 2 * bound)
-        undecided = undecided | ((error > bound) & (error <= self._residue))
+        excused = error <= self._residue
+        if self._precision.coarse:
+            # A position may be off by many pixels. Where one move alone reached an element, a
+            # right kernel may reach another that none did.
+            excused |= self._slice_max((distance > bound).sum(axis=0) == 1) & (len(moved) > 32)
+        undecided = undecided | ((error > bound) & excused)
         return Comparison(error, bound, undecided | (third_side | np.isnan(moved)).any(axis=0))
 
     def _compare_integers(self, got: Array) -> Comparison:
@@ -120,7 +125,7 @@ class ExpectedTensor:
         return bound + SPREAD_FACTOR * spread + noise_factor * noise
 
     def _slice_max(self, values: Array) -> Array:
-        return values.max(axis=self._slice, keepdims=True, initial=0.0)
+        return values.max(axis=self._slice, keepdims=True, initial=0)
 
     def _in_range(self, values: Array) -> Array:
         """Infinity counts as the first value past the dtype's range, as rounding has it."""

@@ -107,7 +107,7 @@ def check(
         op,
         backend,
         Backend("reference", ReferenceAdapter(), ["reference"]),
-        Implementation("torch", op.name, kernel, gradients=gradients),
+        Implementation("torch", op.name, kernel, gradients=gradients, exports=True),
         Arithmetic(backend.name, op.name, arithmetic),
     )
     if supports is not None:

@@ -1,5 +1,7 @@
 """register_export and the export check. Planted faults show what the check catches."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -77,8 +79,10 @@ def test_the_dynamo_exporter_gets_a_case_that_the_backend_claims():
 def test_the_wrong_legacy_export_of_roll_is_found_without_its_pin():
     import opconform._torch.exported  # noqa: F401  So that the worker inherits it.
 
-    registry = load_registry()
-    with Session(registry, Settings(count=10, unpinned=True)) as session:
+    reason = "does not reduce a shift"
+    others = [d for d in load_registry().declarations if reason not in getattr(d, "reason", "")]
+    registry = dataclasses.replace(load_registry(), declarations=others)
+    with Session(registry, Settings()) as session:
         roll, backend = registry.operator("roll"), registry.backend("torch_builtin")
         case = session.result(roll, backend, "float32", "export").failure.case
     assert case.options["exporter"] == "legacy"

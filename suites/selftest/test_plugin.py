@@ -122,17 +122,22 @@ def test_workers_that_share_no_folder_give_the_serial_result(pytester, tmp_path,
     options = ["--conform-backend=plain", "--conform-report=out", "--conform-seed=3"]
     report = pytester.path / "out"
 
+    def results():
+        """Less the replay lines, which name the worker's own copy of the test module."""
+        found = read_results(report)
+        return [r | {"message": r["message"].split("replay:")[0], "reasons": None} for r in found]
+
     def saved():
         return {path.name: path.read_bytes() for path in report.glob("failures/*.safetensors")}
 
     assert pytester.runpytest_subprocess(*options).ret == 1
-    serial, serial_files = read_results(report), saved()
+    serial, serial_files = results(), saved()
     report.rename(tmp_path / "serial")
     with socket_worker(folders[0]) as first, socket_worker(folders[1]) as second:
         result = pytester.runpytest_subprocess(*options, "--dist=load", first, second, "-v")
     assert result.ret == 1
     result.stdout.re_match_lines_random([r"\[gw0\].*(PASSED|FAILED)", r"\[gw1\].*(PASSED|FAILED)"])
-    assert read_results(report) == serial
+    assert results() == serial
     assert {r["status"] for r in serial} == {"passed", "failed"}
     assert saved() == serial_files != {}
     assert not [path for folder in folders for path in folder.glob("out")]

@@ -178,3 +178,13 @@ def test_a_small_residue_in_a_gradient_that_cancels_is_undecided(residue, undeci
     got = {"output": one, "grad_x": residue * one}
     outcome = Oracle(op).judge(case, got, precision("float32", "float32"))
     assert (None if outcome.problem else outcome.undecided) == undecided
+
+
+def test_a_position_that_coarse_arithmetic_blurs_over_many_pixels_raises_no_alarm():
+    def one_hot(x):
+        return (np.arange(1024) == np.round(rounded(x, 4000))) * 1.0
+
+    for pixel in range(490, 510):
+        got = np.arange(1024) == pixel
+        assert verdict(one_hot, [500], got, "bfloat16", "16bit_throughout").problem is None
+    assert verdict(one_hot, [500], got, "bfloat16").problem
