@@ -29,7 +29,8 @@ class Precision:
     def summation_error(self, terms: int) -> float:
         """Relative to the largest result, for sums of this many terms."""
         if self.coarse_sums:
-            return (4 + math.sqrt(terms)) * self.roundoff
+            # Equal terms all round the same way, so a long sum's error grows with its length.
+            return (4 + max(math.sqrt(terms), terms / 4)) * self.roundoff
         if self.coarse:
             return 4 * self.roundoff + (32 + terms / 4) * FLOAT32_ROUNDOFF
         return (32 + terms / 4) * self.roundoff

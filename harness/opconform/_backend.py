@@ -76,6 +76,10 @@ class Implementation:
     exports: bool | None = None
     requires: Sequence[str] = ()
 
+    @property
+    def is_exported(self) -> bool:
+        return self.dialect != "torch" if self.exports is None else self.exports
+
 
 @dataclass(frozen=True)
 class Declaration:

@@ -97,10 +97,7 @@ class Subject:
             return reason
         if check.name == "gradients" and not self.has_gradients:
             return "it has no gradients"
-        exports = self.implementation.exports
-        if check.name == "export" and not (
-            self.implementation.dialect != "torch" if exports is None else exports
-        ):
+        if check.name == "export" and not self.implementation.is_exported:
             return "it is not declared to export"
         if check.optional and check.name not in self.backend.adapter.checks:
             return f"the adapter has no {check.name} check"

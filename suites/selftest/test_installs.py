@@ -88,6 +88,6 @@ def test_pytest_tests_an_edited_kernel_with_no_other_command(clone, python):
     assert "1 passed" in run(*command, cwd=clone).stdout
     kernel = clone / "native/ops/nms.cpp"
     source = kernel.read_text()
-    assert source.count("= scores[box]") == 1
-    kernel.write_text(source.replace("= scores[box]", "= -scores[box]"))
+    assert source.count("set_count(count)") == 1
+    kernel.write_text(source.replace("set_count(count)", "set_count(count / 2)"))
     assert "1 failed" in run(*command, cwd=clone, check=False).stdout

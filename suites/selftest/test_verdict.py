@@ -188,3 +188,10 @@ def test_a_position_that_coarse_arithmetic_blurs_over_many_pixels_raises_no_alar
         got = np.arange(1024) == pixel
         assert verdict(one_hot, [500], got, "bfloat16", "16bit_throughout").problem is None
     assert verdict(one_hot, [500], got, "bfloat16").problem
+
+
+def test_a_serial_float16_sum_of_equal_terms_passes_only_where_it_is_declared():
+    x = np.full(750, 0.0143, np.float16)
+    arguments = lambda x: x.sum(keepdims=True), x, np.cumsum(x)[-1:], "float16"
+    assert verdict(*arguments, "16bit_throughout").problem is None
+    assert verdict(*arguments, "16bit_intermediates").problem

@@ -43,15 +43,6 @@ def has_unsafe_regions(case: Case) -> bool:
     )
 
 
-def has_long_float16_sums(case: Case) -> bool:
-    """Many similar terms round the same way, which no bound for 16-bit sums allows for."""
-    rois = case["rois"].astype(np.float64)
-    bin_sizes = (rois[:, 3:] - rois[:, 1:3]) / [case["output_width"], case["output_height"]]
-    adaptive = np.ceil(case["spatial_scale"] * bin_sizes).clip(1).prod(axis=1).max(initial=0)
-    samples = case["sampling_ratio"] ** 2 if case["sampling_ratio"] > 0 else adaptive
-    return case.dtype == "float16" and samples > 64
-
-
 def unchecked_regions(op: str) -> KnownFailure:
     return KnownFailure(
         BACKEND,
@@ -79,22 +70,6 @@ register(
         when=lambda c: c["pool_mode"] != "avg",
     ),
     unchecked_regions("roi_align"),
-    KnownFailure(
-        BACKEND,
-        "roi_align",
-        "a bin's samples are summed in float16, which drifts and then stalls: the mean of 4096 "
-        "ones is 0.5",
-        when=has_long_float16_sums,
-        pinned={
-            "input": [[[[1]]]],
-            "rois": [[0, 0, 0, 1, 1]],
-            "output_height": 1,
-            "output_width": 1,
-            "sampling_ratio": 64,
-        },
-        dtype="float16",
-        versions=TORCHVISION,
-    ),
     no_kernel("roi_pool", "bfloat16"),
     sums_in_16_bits("roi_pool"),
     unchecked_regions("roi_pool"),
