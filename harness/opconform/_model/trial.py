@@ -53,7 +53,7 @@ class LoadedModel:
         return self._adapter.load_for(self._model, self._example)
 
     def unavailable(self, own_nodes: bool) -> str | None:
-        libraries = native_libraries(self._model) if own_nodes else []
+        libraries: Sequence[Any] = native_libraries(self._model) if own_nodes else []
         return next(filter(None, map(self._adapter.unavailable, libraries or [None])), None)
 
     def run(self, inputs: Sequence[Array], move: Move | None = None) -> list[Array] | NotRun:

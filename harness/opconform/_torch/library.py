@@ -48,7 +48,7 @@ def native_function(op: Operator, library: NativeLibrary) -> Callable[..., Any]:
     forward = native_operator(op, library)
 
     def function(*inputs: torch.Tensor | None, **attrs: Any) -> Any:
-        if torch.jit.is_tracing():
+        if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
             # The legacy exporter forgets the example extents of a model's inputs, not of a copy.
             inputs = tuple(x if x is None else x.clone() for x in inputs)
         return forward(*_group(op, inputs), encode_attributes(op.complete_attrs(attrs)))

@@ -30,7 +30,9 @@ def register_node(op: Operator, library: NativeLibrary) -> None:
     def dynamo(*arguments: Any) -> Any:
         return _dynamo_node(op, arguments)
 
-    torch.onnx.register_custom_op_symbolic(operator.name(), legacy, OLDEST_OPSET)
+    torch.onnx.register_custom_op_symbolic(  # type: ignore[attr-defined]
+        operator.name(), legacy, OLDEST_OPSET
+    )
     # This is the table that every export reads; custom_translation_table serves only one call.
     onnx_impl(operator, no_compile=True)(dynamo)
 
