@@ -263,6 +263,8 @@ def cmake_dir() -> None:
 
 
 def main() -> None:
+    # Names from users' files must print in any locale.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="opconform")
     except (UsageError, OSError) as error:

@@ -225,3 +225,9 @@ def test_the_catalogue_has_small_golden_files_for_every_operator():
     }
     assert min(map(len, files.values())) >= 8
     assert sum(path.stat().st_size for paths in files.values() for path in paths) < 5e6
+
+
+def test_a_name_prints_in_any_locale(cli, tmp_path):
+    path = write(tmp_path, changed("name", "Zo\xeb"))
+    done = cli("replay", path, "--backend=reference", env={"PYTHONIOENCODING": "ascii"})
+    assert (done.returncode, "Zo\\xeb" in done.stdout) == (0, True)
