@@ -49,6 +49,8 @@ def _draw_indices(draw: Draw, extent: int, slice_size: int) -> Array:
     if draw.corner("as_many_as_the_extent", 0.08):
         every = np.arange(extent)
         return draw.choice(draw.rng.permutation(every), every, every - extent, every[::-1])
+    if draw.corner("as_many_rising_with_repeats", 0.04):
+        return np.sort(draw.rng.integers(0, extent, extent))
     shape = _draw_index_shape(draw, most)
     match draw.one_corner("both_ends", "few_repeated", "none_negative", "rising", chance=0.5):
         case "both_ends":

@@ -63,9 +63,11 @@ def _draw_k(draw: Draw, extent: int) -> int:
 
 def generator(draw: Draw) -> dict[str, Any]:
     shape, dim = draw_lines(draw)
-    if draw.corner("k_past_1024", 0.03):
+    blocks = {f"k_past_{block}_of_a_long_line": block for block in (32, 64, 256, 1024)}
+    if corner := draw.one_corner(*blocks, chance=0.12):
         shape = [min(extent, 2) for extent in shape]
-        shape[dim], k = 1200, draw.integer(1025, 1199)
+        k = blocks[corner] + draw.integer(1, 32)
+        shape[dim] = max(k, 256) + draw.choice(3, 176)
     else:
         k = _draw_k(draw, shape[dim])
     return {

@@ -88,7 +88,9 @@ class ExpectedTensor:
         to_a_side = np.where(distance > bound / SPREAD_FACTOR, np.abs(moved - got), np.inf)
         error = np.fmin(error, np.fmin.reduce(to_a_side, axis=0))
         far_side = np.take_along_axis(moved, distance.argmax(axis=0)[None], axis=0)
-        third_side = (distance > bound) & (np.abs(moved - far_side) > 2 * bound)
+        # A coarse bound can be as wide as the jumps themselves, and must not hide them.
+        apart = bound / 2 if self._precision.coarse else 2 * bound
+        third_side = (distance > bound) & (np.abs(moved - far_side) > apart)
         excused = error <= self._residue
         if self._precision.coarse:
             # A position may be off by many pixels. Where one move alone reached an element, a

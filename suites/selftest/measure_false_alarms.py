@@ -5,6 +5,7 @@ import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
+from opconform._failures import save_files
 from opconform._registry import load_registry
 from opconform._results import FAILING
 from opconform._session import Session
@@ -28,7 +29,10 @@ def measure(job):
     for backend in map(registry.backend, backends):
         subject = Subject(registry, registry.operator(op_name), backend, dtype)
         check = "gradients" if subject.has_gradients else "values"
-        records.append(_session.result(subject.op, backend, dtype, check).record())
+        result = _session.result(subject.op, backend, dtype, check)
+        if result.failure:
+            save_files(result.failure.files, _session.settings.failure_folder)
+        records.append(result.record())
     return records
 
 
