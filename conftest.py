@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import subprocess
 import sysconfig
 from pathlib import Path
@@ -26,23 +27,26 @@ def pytest_configure(config):
         rebuild_kernels()
 
 
+def build_tool(cache_entry, ours):
+    """The one that pip built with, since another would start over, unless pip has deleted it."""
+    used = re.search(rf"^{cache_entry}:\w+=(.*)$", (BUILD / "CMakeCache.txt").read_text(), re.M)
+    return used[1] if used and Path(used[1]).exists() else ours
+
+
 def rebuild_kernels():
     import cmake
     import ninja
 
-    def run(*arguments):
-        command = [Path(cmake.CMAKE_BIN_DIR, "cmake"), *arguments]
-        done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    program = build_tool("CMAKE_COMMAND", Path(cmake.CMAKE_BIN_DIR, "cmake"))
+    make_program = build_tool("CMAKE_MAKE_PROGRAM", Path(ninja.BIN_DIR, "ninja"))
+    options = [f"-DCMAKE_MAKE_PROGRAM={make_program}"]
+    if "OPCONFORM_CUDA" in os.environ:
+        options.append(f"-DOPCONFORM_CUDA={os.environ['OPCONFORM_CUDA']}")
+    for arguments in (
+        ["-S", ROOT / "native", "-B", BUILD, *options],
+        ["--build", BUILD],
+        ["--install", BUILD, "--prefix", sysconfig.get_path("platlib")],
+    ):
+        done = subprocess.run([program, *arguments], capture_output=True, text=True)
         if done.returncode:
-            pytest.exit(f"the kernels do not build:\n{done.stdout}", 1)
-
-    # pip configured the build with a cmake and a ninja that it has since deleted.
-    make_program = f"-DCMAKE_MAKE_PROGRAM={Path(ninja.BIN_DIR, 'ninja')}"
-    cuda = (
-        [f"-DOPCONFORM_CUDA={os.environ['OPCONFORM_CUDA']}"]
-        if "OPCONFORM_CUDA" in os.environ
-        else []
-    )
-    run("-S", ROOT / "native", "-B", BUILD, make_program, *cuda)
-    run("--build", BUILD)
-    run("--install", BUILD, "--prefix", sysconfig.get_path("platlib"))
+            pytest.exit(f"the kernels do not build:\n{done.stdout}{done.stderr}", 1)
