@@ -124,7 +124,9 @@ class ExpectedTensor:
         noise *= precision.roundoff / FLOAT32_ROUNDOFF
         spread = self._slope * precision.step / _probe_step(precision)
         noise_factor = COARSE_NOISE_FACTOR if precision.coarse else NOISE_FACTOR
-        return bound + SPREAD_FACTOR * spread + noise_factor * noise
+        # Partial sums may be far larger than a result that cancels, and the spread shows how large.
+        spread_factor = SPREAD_FACTOR + precision.coarse_sums * self._terms / 32
+        return bound + spread_factor * spread + noise_factor * noise
 
     def _slice_max(self, values: Array) -> Array:
         return values.max(axis=self._slice, keepdims=True, initial=0)

@@ -175,7 +175,7 @@ class Subject:
                 return replace(
                     verdict, problem=f"in call {number} of {len(answer)}, {verdict.problem}"
                 )
-        return last
+        return replace(last, telling=any(verdict.telling for verdict in (*earlier, last)))
 
 
 def _with_output(problem: str, worker: Worker) -> str:

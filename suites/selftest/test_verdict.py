@@ -195,3 +195,11 @@ def test_a_serial_float16_sum_of_equal_terms_passes_only_where_it_is_declared():
     arguments = lambda x: x.sum(keepdims=True), x, np.cumsum(x)[-1:], "float16"
     assert verdict(*arguments, "16bit_throughout").problem is None
     assert verdict(*arguments, "16bit_intermediates").problem
+
+
+def test_partial_float16_sums_that_cancel_pass_where_they_are_declared():
+    x = np.float16([1.1171875, -0.69970703125, -1.6416015625, 1.1611328125])
+    got = np.cumsum(np.repeat(x / 81, 81))[-1:]
+    arguments = lambda x: x.sum(keepdims=True), x, got, "float16"
+    assert verdict(*arguments, "16bit_throughout", accumulation=lambda case: 324).problem is None
+    assert verdict(*arguments, "16bit_intermediates", accumulation=lambda case: 324).problem
