@@ -1,6 +1,5 @@
 """multi_level_roi_align and its rotated form: each region is pooled from the map for its size."""
 
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -13,7 +12,7 @@ from ._levels import MOST_LEVELS, level_of, resized_inclusively
 from ._paths import GOLDEN
 from ._placed_regions import Placed, longest_sum, pool_all, unpool_all
 from ._region_cases import MAX_OF_NO_SAMPLES, as_rois, draw_angles, with_last_roi
-from ._regions import RotatedRegion, Sampling, UprightRegion, require_valid_pooling
+from ._regions import RotatedRegions, Sampling, UprightRegions, require_valid_pooling
 
 
 def _place(
@@ -24,7 +23,7 @@ def _place(
     roi_scale_factor: float,
     finest_scale: int,
     **attrs: Any,
-) -> Iterator[Placed]:
+) -> Placed:
     how, columns = Sampling(**attrs), 6 if rotated else 5
     require(1 <= len(maps) <= MOST_LEVELS, f"there must be 1 to {MOST_LEVELS} levels")
     require(len(featmap_strides) == len(maps), "each level needs one stride")
@@ -35,13 +34,13 @@ def _place(
     sizes = rois[:, 3:5] if rotated else rois[:, 3:5] - rois[:, 1:3]
     require((sizes >= 0).all(), "a region has a negative size")
     resized = _resized_rotated if rotated else _resized_upright
-    for roi, level in zip(rois, level_of(sizes, finest_scale, len(maps))):
-        region = resized(how, roi, roi_scale_factor, 1 / featmap_strides[level])
-        yield Placed(level, int(roi[0]), region)
+    levels = level_of(sizes, finest_scale, len(maps))
+    scale = (1 / np.array(featmap_strides)).astype(rois.dtype)[levels, None]
+    return Placed(resized(how, rois, roi_scale_factor, scale), rois[:, 0], levels)
 
 
-def _resized_upright(how: Sampling, roi: Array, factor: float, scale: float) -> UprightRegion:
-    low, high = roi[1:3], roi[3:]
+def _resized_upright(how: Sampling, rois: Array, factor: float, scale: Array) -> UprightRegions:
+    low, high = rois[:, 1:3], rois[:, 3:]
     size = resized_inclusively(high - low, factor)
     terms = np.abs(low) + np.abs(high)
     if factor > 0:
@@ -49,8 +48,9 @@ def _resized_upright(how: Sampling, roi: Array, factor: float, scale: float) -> 
     return how.upright(low + (high - low - size) / 2, size, scale, terms)
 
 
-def _resized_rotated(how: Sampling, roi: Array, factor: float, scale: float) -> RotatedRegion:
-    return how.rotated(roi[1:3], roi[3:5] * (factor if factor > 0 else 1), roi[5], scale, least=1)
+def _resized_rotated(how: Sampling, rois: Array, factor: float, scale: Array) -> RotatedRegions:
+    size = rois[:, 3:5] * (factor if factor > 0 else 1)
+    return how.rotated(rois[:, 1:3], size, rois[:, 5], scale, least=1)
 
 
 def _upright_generator(draw: Draw) -> dict[str, Any]:
@@ -76,7 +76,7 @@ def _operator(name: str, rotated: bool, own: Attribute, **fields: Any) -> Operat
     place = partial(_place, rotated)
 
     def reference(rois: Array, *maps: Array, **attrs: Any) -> Array:
-        return pool_all(maps, place(rois, *maps, **attrs), attrs)
+        return pool_all(maps, place(rois, *maps, **attrs))
 
     def gradient(cotangent: Array, rois: Array, *maps: Array, **attrs: Any) -> list[Array]:
         return unpool_all(cotangent, maps, place(rois, *maps, **attrs))

@@ -1,6 +1,5 @@
 """roi_align: the mean or maximum of bilinear samples in each bin of each region."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -22,17 +21,17 @@ from ._region_cases import (
 from ._regions import Sampling, require_valid_pooling
 
 
-def _place(input: Array, rois: Array, *, spatial_scale: float, **attrs: Any) -> Iterator[Placed]:
+def _place(input: Array, rois: Array, *, spatial_scale: float, **attrs: Any) -> Placed:
     how = Sampling(**attrs)
     require_valid_pooling(input, rois, 5, how.output_height, how.output_width, spatial_scale)
     low, high = rois[:, 1:3], rois[:, 3:]
     require(not how.aligned or (high >= low).all(), "an aligned region is inverted")
-    for n, corner, size, terms in zip(rois[:, 0], low, high - low, np.abs(low) + np.abs(high)):
-        yield Placed(0, int(n), how.upright(corner, size, spatial_scale, terms))
+    terms = np.abs(low) + np.abs(high)
+    return Placed(how.upright(low, high - low, spatial_scale, terms), rois[:, 0])
 
 
 def reference(input: Array, rois: Array, **attrs: Any) -> Array:
-    return pool_all([input], _place(input, rois, **attrs), attrs)
+    return pool_all([input], _place(input, rois, **attrs))
 
 
 def gradient(cotangent: Array, input: Array, rois: Array, **attrs: Any) -> list[Array]:

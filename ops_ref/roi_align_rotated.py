@@ -1,6 +1,5 @@
 """roi_align_rotated: the mean of bilinear samples in each bin of each turned region."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from opconform import Array, Attribute, Draw, Input, Operator, require
@@ -19,17 +18,16 @@ from ._region_cases import (
 from ._regions import Sampling, require_valid_pooling
 
 
-def _place(input: Array, rois: Array, *, spatial_scale: float, **attrs: Any) -> Iterator[Placed]:
+def _place(input: Array, rois: Array, *, spatial_scale: float, **attrs: Any) -> Placed:
     how = Sampling(**attrs)
     require_valid_pooling(input, rois, 6, how.output_height, how.output_width, spatial_scale)
     require(not how.aligned or (rois[:, 3:5] >= 0).all(), "an aligned region has a negative size")
-    for roi in rois:
-        region = how.rotated(roi[1:3], roi[3:5], roi[5], spatial_scale, least=not how.aligned)
-        yield Placed(0, int(roi[0]), region)
+    images, centre, size, angle = rois[:, 0], rois[:, 1:3], rois[:, 3:5], rois[:, 5]
+    return Placed(how.rotated(centre, size, angle, spatial_scale, least=not how.aligned), images)
 
 
 def reference(input: Array, rois: Array, **attrs: Any) -> Array:
-    return pool_all([input], _place(input, rois, **attrs), attrs)
+    return pool_all([input], _place(input, rois, **attrs))
 
 
 def gradient(cotangent: Array, input: Array, rois: Array, **attrs: Any) -> list[Array]:
