@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from opconform import Array, Case, Draw
@@ -97,6 +96,8 @@ def draw_compared(draw: Draw, shape: list[int], axis: int) -> Array:
 
 
 def _ends(dtype: str) -> Array:
+    import ml_dtypes
+
     if dtype.startswith("int"):
         return np.array([np.iinfo(dtype).min, np.iinfo(dtype).max, 0, -1])
     largest = min(float(ml_dtypes.finfo(dtype).max), 1e300)  # Leaves room for differences.

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from opconform import Array, Attribute, Case, Draw, Input, Operator, Output, as_stored, require
@@ -66,6 +65,8 @@ def _weight_ranges(case: Case, roundoff: float) -> Array:
 
 def _decayed(scores: Array, weights: Array, case: Case, roundoff: float) -> Array:
     """[2, N]: the least and the greatest scores after a round."""
+    import ml_dtypes
+
     products = scores[:, None] * weights
     low, high = products.min(axis=(0, 1)), products.max(axis=(0, 1))
     rounds = (weights != 1).any(axis=0)

@@ -8,6 +8,14 @@ import pytest
 from opconform._gpus import query_gpus
 
 
+@pytest.fixture(scope="session")
+def torch():
+    """A fixture, so that collecting the tests imports no runtime."""
+    import torch
+
+    return torch
+
+
 @pytest.fixture(scope="session", autouse=True)
 def forkable_autograd():
     """Starts autograd before any test can use fake tensors.
@@ -43,10 +51,8 @@ def read_results():
 
 
 @pytest.fixture
-def kernel():
+def kernel(torch):
     """Calls one of our kernels on nested lists, and gives nested lists."""
-    import torch
-
     import opconform
 
     def call(name, *inputs, dtype=torch.float32, **attrs):

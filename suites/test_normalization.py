@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-import torch
 
 import opconform
 from ops_ref.instance_norm import instance_norm
@@ -17,7 +16,7 @@ class TestInstanceNorm:
         np.testing.assert_allclose(output.mean(axis=(2, 3)), [bias] * 2, atol=1e-12)
         np.testing.assert_allclose(output.std(axis=(2, 3)), [weight] * 2)
 
-    def test_a_channels_last_cotangent(self):
+    def test_a_channels_last_cotangent(self, torch):
         image = torch.tensor([0, 1, 3, 7, 2, 4, 5, 9.0]).reshape(1, 2, 2, 2).requires_grad_()
         cotangent = torch.zeros(1, 2, 2, 2).contiguous(memory_format=torch.channels_last)
         cotangent[0, 0, 0, 1] = 1

@@ -3,7 +3,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
 import opconform
 from ops_ref.deform_conv import deform_conv2d, modulated_deform_conv2d
@@ -40,7 +39,7 @@ class TestGridSample:
 
 @pytest.mark.operator("deform_conv2d")
 class TestDeformConv2d:
-    def test_zero_offsets_give_a_convolution(self, samples):
+    def test_zero_offsets_give_a_convolution(self, samples, torch):
         for (image, offset, weight), attrs in samples(deform_conv2d):
             if max(attrs["stride"]) > 2**31:
                 attrs["stride"] = [1000, attrs["stride"][1]]
@@ -49,7 +48,7 @@ class TestDeformConv2d:
             output = deform_conv2d.reference(image, 0 * offset, weight, **attrs)
             np.testing.assert_allclose(output, expected, atol=1e-10 * np.abs(image).max())
 
-    def test_a_tap_exactly_at_minus_one_has_no_offset_gradient(self):
+    def test_a_tap_exactly_at_minus_one_has_no_offset_gradient(self, torch):
         one, offset = (
             torch.ones(1, 1, 1, 1),
             torch.tensor([[[[-1.0]], [[0.0]]]], requires_grad=True),
@@ -58,9 +57,10 @@ class TestDeformConv2d:
         assert offset.grad.flatten().tolist() == [0, 0]
 
     @pytest.mark.parametrize(
-        ("dtype", "atol"), [(torch.float64, 1e-5), (torch.float32, 1e-5), (torch.float16, 5e-3)]
+        ("dtype", "atol"), [("float64", 1e-5), ("float32", 1e-5), ("float16", 5e-3)]
     )
-    def test_offsets_from_a_convolution_give_the_published_results(self, dtype, atol):
+    def test_offsets_from_a_convolution_give_the_published_results(self, torch, dtype, atol):
+        dtype = getattr(torch, dtype)
         chain = json.loads((Path(__file__).parent / "data" / "deform_chain.json").read_text())
         leaves = {
             name: torch.tensor(values, dtype=dtype, requires_grad=True)

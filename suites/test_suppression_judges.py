@@ -8,7 +8,6 @@ import pytest
 
 from opconform._arithmetic import precision
 from opconform._dtypes import FLOATS, cast, widen
-from opconform._generate import generate
 from opconform._verdict import Oracle
 from ops_ref.batched_nms import batched_nms, batched_rotated_nms
 from ops_ref.nms import nms
@@ -26,6 +25,8 @@ every_operator = each(nms, soft_nms, nms_rotated, batched_nms, batched_rotated_n
 
 @functools.cache
 def cases(op, dtype, count=50):
+    from opconform._generate import generate
+
     return list(generate(op, dtype, seed=0, count=count))
 
 

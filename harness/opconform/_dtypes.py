@@ -1,8 +1,8 @@
 """The element types, by name."""
 
+import functools
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -15,16 +15,24 @@ DTYPES = FLOATS + INTEGERS
 ONNX_CODES = {"float32": 1, "int32": 6, "int64": 7, "float16": 10, "float64": 11, "bfloat16": 16}
 ONNX_DTYPES = {code: name for name, code in ONNX_CODES.items()}
 
-_NUMPY = {name: np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name) for name in DTYPES}
-_NAMES = {dtype: name for name, dtype in _NUMPY.items()}
 
-
+@functools.cache
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    return _NUMPY[name]
+    if name != "bfloat16":
+        return np.dtype(name)
+    import ml_dtypes  # It can take a second, which collecting tests need not spend.
+
+    return np.dtype(ml_dtypes.bfloat16)
 
 
 def dtype_name(array: Array) -> str:
-    return _NAMES.get(array.dtype) or array.dtype.name
+    return _name(array.dtype)
+
+
+@functools.cache
+def _name(dtype: np.dtype[Any]) -> str:
+    """numpy works it out anew each time."""
+    return dtype.name
 
 
 def is_float(array: Array) -> bool:
@@ -34,7 +42,7 @@ def is_float(array: Array) -> bool:
 def cast(values: ArrayLike, dtype: str) -> Array:
     """A contiguous copy, rounded to dtype."""
     with np.errstate(over="ignore", invalid="ignore"):
-        return np.array(values, order="C").astype(_NUMPY[dtype])
+        return np.array(values, order="C").astype(numpy_dtype(dtype))
 
 
 def widen(array: Array) -> Array:
@@ -42,8 +50,11 @@ def widen(array: Array) -> Array:
     return array.astype(np.float64) if is_float(array) else array
 
 
+@functools.cache
 def finfo(dtype: str) -> Any:
-    return ml_dtypes.finfo(_NUMPY[dtype])
+    import ml_dtypes
+
+    return ml_dtypes.finfo(numpy_dtype(dtype))
 
 
 def unit_roundoff(dtype: str) -> float:

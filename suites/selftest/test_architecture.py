@@ -1,5 +1,7 @@
 import ast
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import opconform
@@ -25,6 +27,14 @@ def test_the_harness_knows_no_operator_by_name():
     assert not [
         (p, n.value) for p, n in nodes() if isinstance(n, ast.Constant) and n.value in names
     ]
+
+
+def test_collecting_our_tests_imports_nothing_slow(pytestconfig):
+    script = "import sys, pytest; assert not pytest.main(['--co', '-qq']); print(*sys.modules)"
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=pytestconfig.rootpath)
+    imported = set(printed.decode().splitlines()[-1].split())
+    assert "ops_ref" in imported
+    assert not imported & {"torch", "onnx", "onnxruntime", "ncnn", "ml_dtypes", "hypothesis.core"}
 
 
 def test_every_public_name_loads():

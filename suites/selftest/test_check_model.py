@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import opconform
-from opconform import Backend, NotRun, OnnxAdapter, UsageError, check_model
+from opconform import Backend, NotRun, OnnxAdapter, UsageError
 
 BOTH_EXPORTERS = pytest.mark.parametrize(
     "export", [{"exporter": "dynamo"}, {"exporter": "legacy", "opset": 11}], ids=str
@@ -41,7 +41,7 @@ def test_a_plain_module(torch, export, tmp_path):
     from safetensors.numpy import load_file
 
     module, image = plain_module(torch), torch.randn(2, 3, 12, 14)
-    report = check_model(
+    report = opconform.check_model(
         module,
         image,
         backends=["onnxruntime", "onnxruntime_builtin"],
@@ -79,7 +79,7 @@ def test_grid_sampling_from_elementary_operators(torch, export):
     inputs = torch.randn(2, 3, 5, 7), torch.rand(2, 4, 6, 2) * 3 - 1.5
     expected = torch.nn.functional.grid_sample(*(x.double() for x in inputs), align_corners=False)
     axes = [[2, 3], [1], [2]]
-    report = check_model(sample, inputs, expected=expected, dynamic_axes=axes, **export)
+    report = opconform.check_model(sample, inputs, expected=expected, dynamic_axes=axes, **export)
     assert (report.ok, report.cases) == (True, 2), report
 
 
@@ -105,7 +105,7 @@ def test_a_detector_with_our_kernels(torch, export):
         boxes = [corners, corners + 2 + torch.rand(regions, 2) * 4]
         return torch.randn(2, 3, *size), torch.cat([torch.randint(2, (regions, 1)), *boxes], 1)
 
-    report = check_model(
+    report = opconform.check_model(
         Detector(),
         inputs(9, 12, 10),
         input_names=["image", "rois"],
@@ -131,7 +131,7 @@ def test_a_detector_with_our_kernels(torch, export):
 )
 def test_a_wrong_export_fails_and_is_kept(torch, change, problem):
     model = only_when_exported(change)
-    report = check_model(model, torch.randn(4, 6), dynamic_axes=[[0]], exporter="legacy")
+    report = opconform.check_model(model, torch.randn(4, 6), dynamic_axes=[[0]], exporter="legacy")
     assert not report.ok
     assert problem in report.failures[0].message
     assert report.failures[0].path.exists()
@@ -139,7 +139,7 @@ def test_a_wrong_export_fails_and_is_kept(torch, change, problem):
 
 def test_an_opset_that_the_dynamo_exporter_cannot_give_is_a_failure(torch):
     inputs = torch.randn(1, 2, 3, 4), torch.rand(1, 2, 2, 2)
-    report = check_model(torch.nn.functional.grid_sample, inputs, opset=11)
+    report = opconform.check_model(torch.nn.functional.grid_sample, inputs, opset=11)
     assert "has opset 18, not 11" in report.failures[0].message
 
 
@@ -151,13 +151,13 @@ def test_the_bound_follows_cancellation_and_jumps(torch):
 
     inputs = torch.arange(9990, 10010, 0.03) / 10
     assert not torch.equal((inputs / 3 * 10).floor(), model(inputs)[1])
-    assert not check_model(model, inputs, exporter="legacy", atol=1e-5).ok
-    report = check_model(model, inputs, exporter="legacy")
+    assert not opconform.check_model(model, inputs, exporter="legacy", atol=1e-5).ok
+    report = opconform.check_model(model, inputs, exporter="legacy")
     assert report.ok, report
 
 
 def test_a_result_that_is_all_nan_is_no_pass(torch):
-    report = check_model(lambda x: (-x).sqrt(), torch.rand(5) + 1, exporter="legacy")
+    report = opconform.check_model(lambda x: (-x).sqrt(), torch.rand(5) + 1, exporter="legacy")
     assert (report.ok, report.results[0].status) == (False, "inconclusive")
 
 
@@ -176,10 +176,12 @@ def masked(tmp_path, monkeypatch):
 
 def test_an_onnx_model_against_given_outputs(masked):
     path, inputs, y = masked
-    assert check_model(path, inputs, expected=y, dynamic_axes={"x": [0]}).ok
-    assert not check_model(path, inputs, expected=y.round(2)).ok
-    assert check_model(path, inputs, expected=y.round(2), atol=0.005).ok
-    assert "outputs are ['y']" in str(check_model(path, inputs, expected=y, output_names=["z"]))
+    assert opconform.check_model(path, inputs, expected=y, dynamic_axes={"x": [0]}).ok
+    assert not opconform.check_model(path, inputs, expected=y.round(2)).ok
+    assert opconform.check_model(path, inputs, expected=y.round(2), atol=0.005).ok
+    assert "outputs are ['y']" in str(
+        opconform.check_model(path, inputs, expected=y, output_names=["z"])
+    )
 
 
 class Absent(OnnxAdapter):
@@ -202,7 +204,9 @@ class Crashes(OnnxAdapter):
 )
 def test_a_backend_that_cannot_run_says_so(masked, adapter, status, ok):
     path, inputs, y = masked
-    report = check_model(path, inputs, expected=y, backends=[Backend("mine", adapter(), [])])
+    report = opconform.check_model(
+        path, inputs, expected=y, backends=[Backend("mine", adapter(), [])]
+    )
     assert ([result.status for result in report.results], report.ok) == ([status], ok)
 
 
@@ -226,4 +230,4 @@ def test_a_backend_that_cannot_run_says_so(masked, adapter, status, ok):
 def test_bad_arguments_are_named(masked, arguments, message):
     path, inputs, y = masked
     with pytest.raises(UsageError, match=message):
-        check_model(**{"model": path, "inputs": inputs, "expected": y} | arguments)
+        opconform.check_model(**{"model": path, "inputs": inputs, "expected": y} | arguments)

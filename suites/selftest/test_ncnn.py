@@ -5,7 +5,6 @@ import pytest
 
 import opconform
 from opconform._dtypes import DTYPES, cast
-from opconform._generate import generate
 from opconform._registry import load_registry
 from ops_ref._paths import LIBRARY
 from ops_ref.roi_pool import pixel_spans, roi_pool
@@ -101,6 +100,8 @@ def test_roi_pooling_errs_only_by_one_pixel_at_an_edge():
         begin, end = first + index * length / bins, first + (index + 1) * length / bins
         begins, ends = {np.floor(begin), np.ceil(begin) - 1}, {np.ceil(end), np.floor(end) + 1}
         return [slice(max(int(b), 0), max(int(e), 0)) for b in begins for e in ends]
+
+    from opconform._generate import generate
 
     cases = [case for case in generate(roi_pool, "float32", seed=0, count=60) if len(case["rois"])]
     for case in cases:

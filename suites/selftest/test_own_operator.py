@@ -7,7 +7,6 @@ import pytest
 
 import opconform
 from opconform import Attribute, Input, Operator, Output, UsageError, require, signature
-from opconform._generate import generate
 
 
 @pytest.fixture(autouse=True)
@@ -119,6 +118,8 @@ def test_a_signature_shares_symbols_and_reaches_its_corners():
             empty=["n"],
         ),
     )
+    from opconform._generate import generate
+
     cases = list(generate(op, "float32", seed=0, count=40))
     for case in cases:
         x, table, index = case.inputs.values()
