@@ -4,7 +4,9 @@
 #include <cctype>
 #include <cstring>
 #include <deque>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -166,15 +168,35 @@ Node make_node(const char* name) {
   return node;
 }
 
-void* make_domain(const ort::Functions& api) {
+// Each node on offer adds to the time and memory of every session, so a session that runs one
+// operator may name it. Empty stands for all.
+std::string wanted_operator(const ort::Functions& api, const void* options) {
+  const char* key = "opconform.operator";
+  int is_set = 0;
+  check(api.HasSessionConfigEntry(options, key, &is_set));
+  if (!is_set) return "";
+  size_t size = 0;
+  check(api.GetSessionConfigEntry(options, key, nullptr, &size));
+  std::vector<char> name(size);
+  check(api.GetSessionConfigEntry(options, key, name.data(), &size));
+  return name.data();
+}
+
+// ONNX Runtime keeps pointers to the domain and its nodes, so they are made once and never freed.
+void* domain_of(const ort::Functions& api, const std::string& wanted) {
+  static std::mutex mutex;
   static std::deque<Node> nodes;
+  static std::map<std::string, void*> domains;
+  const std::lock_guard<std::mutex> lock(mutex);
+  if (domains.count(wanted)) return domains[wanted];
   void* domain = nullptr;
   check(api.CreateCustomOpDomain("opconform", &domain));
   for (int32_t i = 0; const OpconformOperator* op = opconform_operator(i); ++i) {
+    if (!wanted.empty() && op->name != wanted && op->name != wanted + "_grad") continue;
     nodes.push_back(make_node(op->name));
     check(api.CustomOpDomain_Add(domain, static_cast<ort::CustomOp*>(&nodes.back())));
   }
-  return domain;
+  return domains[wanted] = domain;
 }
 
 }  // namespace
@@ -182,7 +204,6 @@ void* make_domain(const ort::Functions& api) {
 extern "C" OPCONFORM_EXPORT ort::Status RegisterCustomOps(void* options, const ort::ApiBase* base) {
   const ort::Functions api{base->GetApi(ort::kApiVersion)};
   return guarded(api, [&] {
-    static void* const domain = make_domain(api);
-    check(api.AddCustomOpDomain(options, domain));
+    check(api.AddCustomOpDomain(options, domain_of(api, wanted_operator(api, options))));
   });
 }

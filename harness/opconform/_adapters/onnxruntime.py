@@ -49,7 +49,9 @@ class OnnxRuntimeAdapter(OnnxAdapter):
         return functools.partial(_run, _open(model, libraries))
 
     def prepare(self, call: Any, op: Operator, case: Case) -> Runner:
-        session = _open(build_model(call, op, case).SerializeToString(), self._libraries(call))
+        model = build_model(call, op, case).SerializeToString()
+        only = op.name if isinstance(call, NativeLibrary) else ""
+        session = _open(model, self._libraries(call), only)
         if guard := case.options.get("guard"):
             return lambda case: _run_guarded(session, case.tensors, guard)
         return lambda case: _run(session, case.tensors)
@@ -59,7 +61,8 @@ class OnnxRuntimeAdapter(OnnxAdapter):
 
 
 @functools.cache
-def _options(libraries: tuple[Path, ...]) -> Any:
+def _options(libraries: tuple[Path, ...], only: str) -> Any:
+    """A session opens five times faster if our bridge offers it `only` one operator."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -67,17 +70,18 @@ def _options(libraries: tuple[Path, ...]) -> Any:
     options.log_severity_level = 4  # Each error is raised too.
     # The arena would hide a stray access from a sanitizer.
     options.enable_cpu_mem_arena = False
+    options.add_session_config_entry("opconform.operator", only)
     for path in libraries:
         options.register_custom_ops_library(str(path))
     return options
 
 
 @functools.lru_cache(KEPT_SESSIONS)
-def _open(model: bytes, libraries: tuple[Path, ...]) -> Any:
+def _open(model: bytes, libraries: tuple[Path, ...], only: str = "") -> Any:
     import onnxruntime
 
     return onnxruntime.InferenceSession(
-        model, _options(libraries), providers=["CPUExecutionProvider"], enable_fallback=False
+        model, _options(libraries, only), providers=["CPUExecutionProvider"], enable_fallback=False
     )
 
 
