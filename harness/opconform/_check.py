@@ -13,6 +13,7 @@ from ._adapters.torch import TorchAdapter
 from ._backend import Arithmetic, Backend, Implementation, Unsupported
 from ._case import Case
 from ._checks import CHECKS
+from ._dtypes import usual_dtype
 from ._errors import UsageError, require_known
 from ._failures import save_files
 from ._forking import safest_worker
@@ -115,7 +116,7 @@ def check(
         registry.add(Unsupported(backend.name, op.name, reason, when=lambda c: not supports(c)))
     settings = Settings(seed, CHECK_CASES, shrink)
     if dtypes is None:
-        dtype_names = ["float32" if "float32" in op.dtypes else op.dtypes[0]]
+        dtype_names = [usual_dtype(op.dtypes)]
 
     worker_type, warning = safest_worker(str(device))
     with Session(registry, settings, worker_type) as session:

@@ -20,8 +20,6 @@ class Check:
     gradients: bool = True  # Whether its cases ask for gradients, where a backend has them.
     optional: bool = False  # Whether it applies only to adapters that list it.
     one_dtype: bool = False
-    # Whether it hardly depends on the dtype, so that short runs sample it in all but the usual one.
-    sampled: bool = False
     requires: tuple[str, ...] = ()  # Slow modules, imported once and not in each new worker.
     patience: float = 1  # Multiplies the time limit of a case.
     # A few more cases, too slow to waste: they are chosen among those that the backend claims.
@@ -56,17 +54,21 @@ CHECKS = {
         Check("values", gradients=False),
         Check("gradients", optional=True),
         Check("golden", source=lambda corpus: corpus.golden),
-        Check("layouts", with_layouts, optional=True, sampled=True),
-        Check("memory", _guarded, optional=True, sampled=True),
-        Check("reuse", with_history, _every_fourth, sampled=True),
-        Check("invalid", source=invalid_cases, sampled=True),
+        Check("layouts", with_layouts, optional=True),
+        Check("memory", _guarded, optional=True),
+        Check("reuse", with_history, _every_fourth),
+        Check("invalid", source=invalid_cases),
         Check(
             "registration",
             _for_opcheck,
             _richest,
             optional=True,
             one_dtype=True,
-            requires=("torch._dynamo",),
+            requires=(
+                "torch._dynamo",
+                "torch.testing._internal.optests",
+                "torch._inductor.pattern_matcher",
+            ),
             patience=10,
         ),
         Check(

@@ -58,10 +58,6 @@ class Corpus:
         return replace(case, cotangent=cast(values, self.op.outputs[0].dtype or self.dtype))
 
     @property
-    def is_short(self) -> bool:
-        return self._settings.count <= PROFILES["default"]
-
-    @property
     def _is_small(self) -> bool:
         return self._settings.count <= max(PROFILES.values())
 

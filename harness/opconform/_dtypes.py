@@ -1,6 +1,7 @@
 """The element types, by name."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,11 @@ def dtype_name(array: Array) -> str:
 def _name(dtype: np.dtype[Any]) -> str:
     """numpy works it out anew each time."""
     return dtype.name
+
+
+def usual_dtype(dtypes: Sequence[str]) -> str:
+    """The one to test where only one is tested."""
+    return "float32" if "float32" in dtypes else dtypes[0]
 
 
 def is_float(array: Array) -> bool:

@@ -8,6 +8,7 @@ from ._backend import Backend, KnownFailure, NotRun
 from ._case import Case
 from ._checks import CHECKS, Check
 from ._corpus import Corpus
+from ._dtypes import numpy_dtype
 from ._execute import serve
 from ._failures import investigate
 from ._operator import Operator
@@ -32,6 +33,8 @@ class Session:
         self._workers: dict[tuple[str, ...], Worker] = {}
         self._corpus: Corpus | None = None
         self._found: dict[tuple[str, str], tuple[str | None, dict[str, str]]] = {}
+        self._needed_later: dict[Worker, dict[str, None]] = {}
+        numpy_dtype("bfloat16")  # Its slow import, once and not in each worker.
 
     def __enter__(self) -> Self:
         return self
@@ -50,6 +53,15 @@ class Session:
         if runtime not in self._workers:
             self._workers[runtime] = self._worker_type(functools.partial(serve, self.registry))
         return self._workers[runtime]
+
+    def expect(self, subject: Subject, check: Check) -> None:
+        """Lets the imports that a coming result needs run beside the results before it."""
+        if subject.why_unsupported(check):
+            return
+        worker = self.worker(subject.backend)
+        if worker not in self._needed_later:
+            worker.preload(subject.backend.adapter.requires)
+        self._needed_later.setdefault(worker, {}).update(dict.fromkeys(check.requires))
 
     def corpus(self, op: Operator, dtype: str) -> Corpus:
         """Only the latest is kept, so ask for results by operator and dtype."""
@@ -111,6 +123,8 @@ class Session:
                 self._found[key] = worker.call(*key, None, patience=10)
             except (Died, Raised) as error:
                 self._found[key] = f"looking for the runtime failed: {error}", {}
+            # Only now, since a template that is importing cannot start a process.
+            worker.preload(self._needed_later.pop(worker, ()))
         reason, more_versions = self._found[key]
         versions |= more_versions
         return reason

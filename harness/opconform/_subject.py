@@ -10,6 +10,7 @@ from ._buffers import Violation
 from ._case import Case
 from ._checks import CHECKS, Check
 from ._corpus import Corpus
+from ._dtypes import usual_dtype
 from ._errors import TableError
 from ._operator import Operator
 from ._registry import Registry
@@ -18,7 +19,6 @@ from ._worker import Died, OverLimit, Raised, Worker
 
 # A reference's own gradient is held against differences at this many elements of each input.
 SELF_CHECK_ELEMENTS = 12
-SAMPLED_EVERY = 5
 
 
 @dataclass(frozen=True)
@@ -55,10 +55,6 @@ class Subject:
         return [entry for entry in declared if self.dtype in entry.dtypes]
 
     @property
-    def _usual_dtype(self) -> str:
-        return "float32" if "float32" in self.op.dtypes else self.op.dtypes[0]
-
-    @property
     def is_reference(self) -> bool:
         return "reference" in self.backend.dialects
 
@@ -83,7 +79,7 @@ class Subject:
             for name, check in CHECKS.items()
             if (name == "gradients" or not self.why_unsupported(check))
             and not left_out.get(name)
-            and (self.dtype == self._usual_dtype or not check.one_dtype)
+            and (self.dtype == usual_dtype(self.op.dtypes) or not check.one_dtype)
         ]
 
     def why_unsupported(self, check: Check) -> str | None:
@@ -114,10 +110,8 @@ class Subject:
         return next((pin for pin in pins if pin.when(case)), None)
 
     def cases(self, check: Check, corpus: Corpus) -> Iterator[Case]:
-        is_sampled = check.sampled and corpus.is_short and self.dtype != self._usual_dtype
         for number, base in enumerate(check.source(corpus)):
-            if not is_sampled or number % SAMPLED_EVERY == 0:
-                yield self.derive(check, corpus, base, number)
+            yield self.derive(check, corpus, base, number)
         yield from check.costly(corpus, self._claims)
 
     def _claims(self, case: Case) -> bool:

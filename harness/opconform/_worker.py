@@ -1,20 +1,13 @@
-"""A process to run kernels in, so that a crash or a hang is only a failed case.
-
-A template process imports the runtime once and forks each worker, which makes replacing one cheap.
-"""
+"""A process to run kernels in, so that a crash or a hang is only a failed case."""
 
 import contextlib
-import ctypes
-import faulthandler
-import importlib
 import os
 import resource
+import select
 import signal
-import sys
 import tempfile
 import time
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from multiprocessing import Pipe, reduction
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -22,13 +15,11 @@ from typing import Any
 
 from ._errors import describe_error
 from ._limits import CASE_SECONDS, WORKER_BYTES
+from ._template import Handler, fork, serve_template, try_import
 
 IMPORT_SECONDS = 300
-POLL_SECONDS = 0.05
+POLL_MILLISECONDS = 50
 SHOWN_BYTES = 3000
-PR_SET_PDEATHSIG = 1
-
-Handler = Callable[..., Any]
 
 
 class Raised(Exception):
@@ -49,6 +40,7 @@ class Worker:
         self._imports: dict[str, tuple[str | None, str]] = {}
         self._process: tuple[int, Connection] | None = None
         self._template: tuple[int, Connection] | None = None
+        self._preloading = False
         # Runtimes print much on invalid input. Only what a failing call prints is shown.
         self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self._start_template()
@@ -57,11 +49,20 @@ class Worker:
         """Imports a module for all later calls. Gives why that failed, or None, and its version."""
         if module not in self._imports:
             self.replace()
+            self._finish_preloading()
             try:
                 self._imports[module] = self._ask_template("import", module)
             except Died:
                 self._imports[module] = (f"importing {module} crashes or hangs", "")
         return self._imports[module]
+
+    def preload(self, modules: Iterable[str]) -> None:
+        """Has the template import these while the caller goes on, so that `load` is quick."""
+        _, connection = self._template or self._start_template()
+        with contextlib.suppress(OSError):
+            for module in modules:
+                self._preloading = True
+                connection.send(("preload", module))
 
     def call(self, *request: Any, patience: float = 1) -> Any:
         """The handler's answer. `patience` multiplies the time limit."""
@@ -72,6 +73,8 @@ class Worker:
             self._await_answer(pid, connection, CASE_SECONDS.value * patience)
             succeeded, answer = connection.recv()
         except (EOFError, OSError):
+            if not self._finish_preloading():
+                return self.call(*request, patience=patience)
             raise Died(f"crashed: the process {_describe_exit(self.replace())}") from None
         except BaseException:
             self.replace()
@@ -86,22 +89,39 @@ class Worker:
 
     def replace(self) -> int:
         """Ends the process, if there is one, and gives its exit code. The next call starts anew."""
-        if self._process is None:
-            return 0
-        (pid, connection), self._process = self._process, None
-        _kill(pid)
-        connection.close()
-        return int(self._ask_template("reap", pid))
+        pid = self._end_process()
+        return int(self._ask_template("reap", pid)) if pid and self._finish_preloading() else 0
 
     def close(self) -> None:
-        with contextlib.suppress(Died):
-            self.replace()
+        if not self._preloading:
+            with contextlib.suppress(Died):
+                self.replace()
         self._stop_template()
         self._output.close()
 
+    def _finish_preloading(self) -> bool:
+        """False if an import ended the template. `load` will say which, and no case is to blame."""
+        if self._preloading:
+            self._preloading = False
+            try:
+                self._ask_template("import", "sys")
+            except Died:
+                return False
+        return True
+
+    def _end_process(self) -> int | None:
+        if self._process is None:
+            return None
+        (pid, connection), self._process = self._process, None
+        _kill(pid)
+        connection.close()
+        return pid
+
     def _await_answer(self, pid: int, connection: Connection, seconds: float) -> None:
         deadline = time.monotonic() + seconds
-        while not connection.poll(POLL_SECONDS):
+        readable = select.poll()
+        readable.register(connection, select.POLLIN)
+        while not readable.poll(POLL_MILLISECONDS):
             if _resident_bytes(pid) - self._inherited_bytes > WORKER_BYTES.value:
                 raise OverLimit(f"ran out of memory: it went over {WORKER_BYTES}")
             if time.monotonic() > deadline:
@@ -110,7 +130,7 @@ class Worker:
     def _start_template(self) -> tuple[int, Connection]:
         ours, theirs = Pipe()
         output = self._output.fileno()
-        self._template = _fork(lambda: _serve_template(theirs, self._handler, output), ours), ours
+        self._template = fork(lambda: serve_template(theirs, self._handler, output), ours), ours
         theirs.close()
         for module, (problem, _) in self._imports.items():
             if problem is None:
@@ -118,6 +138,8 @@ class Worker:
         return self._template
 
     def _stop_template(self) -> None:
+        self._preloading = False
+        self._end_process()
         if self._template is not None:
             (pid, connection), self._template = self._template, None
             _kill(pid)
@@ -126,6 +148,7 @@ class Worker:
                 os.waitpid(pid, 0)
 
     def _start_process(self) -> tuple[int, Connection]:
+        self._finish_preloading()
         ours, theirs = Pipe()
         with theirs:
             self._process = self._ask_template("fork", None, theirs), ours
@@ -164,80 +187,17 @@ class InProcess(Worker):
     def close(self) -> None:
         pass
 
+    def preload(self, modules: Iterable[str]) -> None:
+        pass
+
     def load(self, module: str) -> tuple[str | None, str]:
-        return _import(module)
+        return try_import(module)
 
     def call(self, *request: Any, patience: float = 1) -> Any:
         try:
             return self._handler(*request)
         except Exception as error:
             raise Raised(describe_error(error)) from error
-
-
-def _fork(serve: Callable[[], None], parent_end: Connection) -> int:
-    _flush()
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        pid = os.fork()
-    if pid:
-        # Its own group, so that whatever it starts is killed with it.
-        with contextlib.suppress(ProcessLookupError):
-            os.setpgid(pid, pid)
-        return pid
-    try:
-        parent_end.close()
-        if sys.platform == "linux":
-            ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-        serve()
-    finally:
-        os._exit(0)  # Destructors of inherited objects may hang, and are the parent's to run.
-
-
-def _serve_template(connection: Connection, handler: Handler, output: int) -> None:
-    os.dup2(output, 1)
-    os.dup2(output, 2)
-    sys.stdout = sys.stderr = open(1, "w", buffering=1, errors="replace")  # noqa: SIM115
-    faulthandler.disable()
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    warnings.simplefilter("ignore")  # The caller's filters could turn them into failures.
-    while True:
-        verb, argument = connection.recv()
-        if verb == "import":
-            connection.send(_import(argument))
-        elif verb == "reap":
-            connection.send(os.waitstatus_to_exitcode(os.waitpid(argument, 0)[1]))
-        else:
-            with Connection(reduction.recv_handle(connection)) as theirs:
-                pid = _fork(lambda: _serve_calls(theirs, handler), connection)
-            connection.send(pid)
-
-
-def _serve_calls(connection: Connection, handler: Handler) -> None:
-    if torch := sys.modules.get("torch"):
-        torch.set_num_threads(1)  # Or it hangs in the thread pool that it inherited.
-    while True:
-        request = connection.recv()
-        try:
-            answer = True, handler(*request)
-        except BaseException as error:
-            answer = False, describe_error(error)
-        _flush()
-        connection.send(answer)
-
-
-def _import(module: str) -> tuple[str | None, str]:
-    try:
-        return None, str(getattr(importlib.import_module(module), "__version__", ""))
-    except Exception as error:
-        if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
-            return f"{error.name} is not installed", ""
-        return f"importing {module} raised {describe_error(error)}", ""
-
-
-def _flush() -> None:
-    for stream in filter(None, (sys.stdout, sys.stderr)):
-        with contextlib.suppress(ValueError, OSError):
-            stream.flush()
 
 
 def _kill(pid: int) -> None:

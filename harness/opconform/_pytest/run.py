@@ -12,6 +12,7 @@ from .._dtypes import DTYPES
 from .._errors import UsageError, require_known
 from .._failures import save_files
 from .._gpus import claim_gpu
+from .._operator import Operator
 from .._registry import load_registry
 from .._report import remove_report, write_report
 from .._results import Record, run_problems
@@ -59,19 +60,6 @@ class Run:
             remove_report(self._report)  # Or a run that is cut short would leave an old pass.
 
     def items(self, collector: pytest.Collector, name: str, suite: Suite) -> list[pytest.Item]:
-        """In the order that lets backends share each case's reference."""
-        option = self._option
-        backends = option.conform_backend and option.conform_backend + option.conform_require
-        is_nightly = option.conform_profile == "nightly" or option.conform_check
-        subjects = [
-            Subject(self._registry, op, backend, dtype)
-            for op in suite.operators
-            if _selected(op.name, option.conform_operator)
-            for dtype in op.dtypes
-            if _selected(dtype, option.conform_dtype)
-            for backend in self._registry.backends.values()
-            if _selected(backend.name, backends)
-        ]
         return [
             ConformanceItem.from_parent(
                 collector,
@@ -80,11 +68,34 @@ class Run:
                 check=check,
                 runner=self._runner,
             )
+            for op in suite.operators
+            if _selected(op.name, self._option.conform_operator)
+            for subject, check in self._tests(op)
+        ]
+
+    def _tests(self, op: Operator) -> list[tuple[Subject, str]]:
+        """By dtype, so that backends share each case's reference.
+
+        Checks with slow imports come last, by when those have been made in the background.
+        """
+        option = self._option
+        backends = option.conform_backend and option.conform_backend + option.conform_require
+        is_nightly = option.conform_profile == "nightly" or option.conform_check
+        subjects = [
+            Subject(self._registry, op, backend, dtype)
+            for dtype in op.dtypes
+            if _selected(dtype, option.conform_dtype)
+            for backend in self._registry.backends.values()
+            if _selected(backend.name, backends)
+        ]
+        tests = [
+            (subject, check)
             for subject in subjects
             for check in subject.checks()
             if _selected(check, option.conform_check)
             and (is_nightly or not CHECKS[check].nightly_only)
         ]
+        return sorted(tests, key=lambda test: bool(CHECKS[test[1]].requires))
 
     def receive(self, parcel: Mapping[str, Any]) -> None:
         if self._is_xdist_worker:
@@ -130,6 +141,9 @@ class Run:
         for item in [] if self._option.collectonly else session.items:
             if isinstance(item, ConformanceItem):
                 self._runner().worker(item.subject.backend)
+                # An xdist worker runs only some of the items, and has no idle core.
+                if not self._is_xdist_worker:
+                    self._runner().expect(item.subject, CHECKS[item.check])
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(

@@ -22,10 +22,12 @@ from .._model.interface import (
 from .._native import NativeLibrary
 from .._operator import Operator
 from .eager import Function, collect_outputs
-from .exporters import export
+from .exporters import export, onnxscript_functions
 from .library import native_function
 from .symbolics import register_node
 from .tensors import to_torch
+
+onnxscript_functions()  # Slow, so before any worker is forked.
 
 
 def prepare(
