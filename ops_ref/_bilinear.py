@@ -7,7 +7,9 @@ from opconform import Array
 
 def zero_extended(t: Array, extent: int) -> Array:
     """Z's weights, [..., extent]: a hat around each position."""
-    return np.maximum(0, 1 - np.abs(t[..., None] - np.arange(extent, dtype=t.dtype)))
+    distance = t[..., None] - np.arange(extent, dtype=t.dtype)
+    hat = np.subtract(1, np.abs(distance, out=distance), out=distance)
+    return np.maximum(0, hat, out=hat)
 
 
 def zero_extended_slopes(t: Array, extent: int) -> Array:
@@ -19,4 +21,4 @@ def zero_extended_slopes(t: Array, extent: int) -> Array:
 def edge_extended(t: Array, extent: int) -> Array:
     """E's weights, [..., extent]."""
     inside = (t >= -1) & (t <= extent)
-    return zero_extended(np.clip(t, 0, extent - 1), extent) * inside[..., None]
+    return zero_extended(np.where(inside, t.clip(0, extent - 1), -1), extent)

@@ -54,8 +54,10 @@ def rotated_overlap(boxes: Array, roundoff: float = 0.0) -> Overlap:
     gap, shared = np.zeros((2, *meet.shape), boxes.dtype)
     gap[meet] = np.maximum((outlines - half).min(axis=1), (-outlines - half).min(axis=1)).max(-1)
     gap = np.maximum(gap, gap.swapaxes(-1, -2))
-    shared[meet] = _area_within(outlines, half)
-    shared = np.where(gap < 0, shared, 0)
+    is_measured = (gap[meet] < 0) & (first <= second)
+    *sets, first, second = (index[is_measured] for index in (*sets, first, second))
+    area = _area_within(outlines[is_measured], half[is_measured])
+    shared[*sets, first, second] = shared[*sets, second, first] = area
     return _over_union(shared, width, height, meet & (gap < drift), drift, roundoff)
 
 

@@ -31,9 +31,9 @@ def pixel_spans(rois: Array, scale: float) -> tuple[Array, Array]:
 
 
 def exact_edges(length: Array | int, bins: int) -> Array:
-    """Where each bin begins and ends, from the region's first pixel: [2, bins]."""
-    steps = np.arange(bins + 1.0) * length
-    return np.stack([steps[:-1] // bins, -(-steps[1:] // bins)])
+    """Where each bin begins and ends, from the region's first pixel: [2, ..., bins]."""
+    steps = np.multiply.outer(length, np.arange(bins + 1.0))
+    return np.array([steps[..., :-1] // bins, -(-steps[..., 1:] // bins)])
 
 
 def rounded_edges(length: Array | int, bins: int, dtype: str) -> Array:
@@ -44,8 +44,8 @@ def rounded_edges(length: Array | int, bins: int, dtype: str) -> Array:
 
 
 def _members(first: Array, length: Array, bins: int, extent: int) -> Array:
-    """Whether each bin covers each pixel, [bins, extent]."""
-    begin, end = first + exact_edges(length, bins)[..., None]
+    """Whether each bin covers each pixel, [R, bins, extent]."""
+    begin, end = (first[:, None] + exact_edges(length, bins))[..., None]
     return (np.arange(extent) >= begin) & (np.arange(extent) < end)
 
 
@@ -55,13 +55,15 @@ def _picks(
     """For each region, the index of each bin's first maximal pixel, and whether it has one."""
     require_valid_pooling(input, rois, 5, output_height, output_width, spatial_scale)
     channel = np.arange(input.shape[1])[:, None, None]
-    for n, first, length in zip(rois[:, 0].astype(int), *pixel_spans(rois, spatial_scale)):
-        rows = _members(first[1], length[1], output_height, input.shape[2])
-        columns = _members(first[0], length[0], output_width, input.shape[3])
+    first, length = pixel_spans(rois, spatial_scale)
+    all_rows = _members(first[:, 1], length[:, 1], output_height, input.shape[2])
+    all_columns = _members(first[:, 0], length[:, 0], output_width, input.shape[3])
+    all_filled = all_rows.any(axis=2)[:, :, None] & all_columns.any(axis=2)[:, None]
+    for n, rows, columns, filled in zip(rois[:, 0].astype(int), all_rows, all_columns, all_filled):
         strips = np.where(columns[:, None], input[n][:, None], -np.inf)  # [C, Pw, H, W]
         i = np.where(rows[:, None], strips.max(axis=3)[:, None], -np.inf).argmax(axis=3)
         j = strips.argmax(axis=3)[channel, np.arange(output_width), i]
-        yield (n, channel, i, j), np.outer(rows.any(axis=1), columns.any(axis=1))
+        yield (n, channel, i, j), filled
 
 
 def reference(input: Array, rois: Array, **attrs: Any) -> Array:

@@ -1,5 +1,6 @@
 """Laying tensors out in memory: strided layouts, guard bands and poison."""
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -31,8 +32,9 @@ class Placed:
 
     @property
     def view(self) -> Array:
-        strides = [stride * self.buffer.itemsize for stride in self.strides]
-        return np.lib.stride_tricks.as_strided(self.buffer[self.offset :], self.shape, strides)
+        size = self.buffer.itemsize
+        strides = [stride * size for stride in self.strides]
+        return np.ndarray(self.shape, self.buffer.dtype, self.buffer, self.offset * size, strides)
 
 
 def place(tensor: Array, layout: str | None = None, guard: str | None = None) -> Placed:
@@ -64,10 +66,15 @@ def _strides(tensor: Array, layout: str | None) -> tuple[tuple[int, ...], int]:
 
 def overrun(buffer: Array, guard: str) -> str | None:
     """Which guard band of a buffer from `place` was written to, if any."""
-    intact = np.full(GUARD_ELEMENTS, poison(dtype_name(buffer), guard), buffer.dtype).tobytes()
+    intact = _band(dtype_name(buffer), guard)
     if buffer[:GUARD_ELEMENTS].tobytes() != intact:
         return "before the start"
     return "past the end" if buffer[-GUARD_ELEMENTS:].tobytes() != intact else None
+
+
+@functools.cache
+def _band(dtype: str, guard: str) -> bytes:
+    return np.full(GUARD_ELEMENTS, poison(dtype, guard), numpy_dtype(dtype)).tobytes()
 
 
 def poisoned(shape: tuple[int, ...], dtype: str, guard: str) -> Placed:

@@ -82,6 +82,8 @@ def run(
     plugins: Plugins = None,
 ) -> None:
     """Run the conformance tests."""
+    # The references' matrices are small, so a second thread only spins. numpy reads this on import.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     import pytest
 
     from ._checks import CHECKS

@@ -62,8 +62,12 @@ class NativeLibrary:
     threads: int | None = None  # None follows the host.
 
     def file(self, device: str = "cpu") -> Path:
-        path = Path(self.path).absolute()
+        path = self._absolute
         return path if device == "cpu" else path.with_stem(f"{path.stem}_cuda")
+
+    @functools.cached_property
+    def _absolute(self) -> Path:
+        return Path(self.path).absolute()
 
     def unavailable(self, device: str = "cpu") -> str | None:
         if self.file(device).exists():
@@ -95,7 +99,7 @@ class KernelCall:
 
     def __init__(
         self,
-        library: Path,
+        library: Path | str,
         name: str,
         inputs: Sequence[Buffer | None],
         attributes: str,
@@ -156,7 +160,7 @@ def host_inputs(library: Path) -> dict[str, list[int]]:
 
 
 @functools.cache
-def _load(path: Path) -> ctypes.CDLL:
+def _load(path: Path | str) -> ctypes.CDLL:
     library = ctypes.CDLL(str(path))
     if (version := library.opconform_abi_version()) != ABI_VERSION:
         raise RuntimeError(f"{path} has ABI version {version}, not {ABI_VERSION}")

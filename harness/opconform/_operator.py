@@ -116,7 +116,7 @@ class Operator:
     def input(self, name: str) -> Input:
         """The description of a case's input, such as feat_2 of the variadic feat."""
         for spec in self.inputs:
-            if re.fullmatch(rf"{spec.name}_\d+" if spec.variadic else spec.name, name):
+            if re.fullmatch(rf"{spec.name}_\d+", name) if spec.variadic else name == spec.name:
                 return spec
         valid = [f"{spec.name}_0" if spec.variadic else spec.name for spec in self.inputs]
         require_known(f"input of {self.name}", name, valid)

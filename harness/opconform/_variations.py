@@ -53,7 +53,8 @@ def _constant_along_an_axis(
 
 def with_history(corpus: Corpus, case: Case) -> Case:
     """The case again, after itself, other data, other shapes and other attributes."""
-    others = list(_neighbours(corpus, case))
+    key = ("neighbours", case.fingerprint, case.choices)
+    others = corpus.remember(key, lambda: list(_neighbours(corpus, case)))
     if case.cotangent is not None:
         others = [corpus.with_cotangent(other) for other in others]
     return replace(case, history=(case, *others))

@@ -25,11 +25,11 @@ class KernelAdapter(Adapter):
         return call.unavailable()
 
     def prepare(self, call: NativeLibrary, op: Operator, case: Case) -> Runner | NotRun:
-        from .._ncnn.kernel_net import KernelNet
+        from .._ncnn.kernel_net import kernel_net
 
         attributes = encode_attributes(case.attrs)
-        forward = KernelNet(call, op.name, attributes)
-        backward = KernelNet(call, f"{op.name}_grad", attributes)
+        forward = kernel_net(call, op.name, attributes)
+        backward = kernel_net(call, f"{op.name}_grad", attributes)
         outputs = forward.plan(op.arguments(case.inputs))
         shapes = [x.shape for x in case.tensors.values()] + [output.shape for output in outputs]
         if any(len(shape) > MAT_AXES for shape in shapes):

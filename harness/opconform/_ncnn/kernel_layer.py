@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import ncnn
@@ -32,7 +31,7 @@ def describe(kernel: dict[str, Any], inputs: Sequence[Array | None]) -> bytes:
 def plan(inputs: Sequence[Array | None], *, library: str, **kernel: Any) -> KernelCall:
     """The inputs must be contiguous, and must outlive the call."""
     buffers = [x if x is None else Buffer(dtype_name(x), x.shape, x.ctypes.data) for x in inputs]
-    return KernelCall(Path(library), inputs=buffers, **kernel)
+    return KernelCall(library, inputs=buffers, **kernel)
 
 
 class KernelLayer(ncnn.Layer):  # type: ignore[misc]

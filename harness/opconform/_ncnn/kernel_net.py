@@ -11,6 +11,7 @@ from .mats import from_mat, to_mat
 from .net import Net, param_text
 
 Inputs = Sequence[Array | None]
+KEPT_NETS = 256  # The checks of an operator run the same attributes.
 
 
 class KernelNet:
@@ -24,18 +25,23 @@ class KernelNet:
             "threads": library.threads or 1,
             "portable": library.portable,
         }
-        self._load = functools.cache(Net)
+        self._nets: dict[bytes, Net] = {}
 
     def __call__(self, inputs: Inputs) -> list[Array]:
         outputs = self.plan(inputs)
         mats = [to_mat(x) for x in inputs if x is not None]
-        params = {0: kernel_layer.describe(self._kernel, inputs)}
-        net = self._load(param_text(kernel_layer.TYPE, params, len(mats), len(outputs)))
+        description = kernel_layer.describe(self._kernel, inputs)
+        if description not in self._nets:
+            text = param_text(kernel_layer.TYPE, {0: description}, len(mats), len(outputs))
+            self._nets[description] = Net(text)
         return [
             from_mat(mat, planned.dtype, scalar=not planned.shape)
-            for mat, planned in zip(net.run(mats), outputs)
+            for mat, planned in zip(self._nets[description].run(mats), outputs)
         ]
 
     def plan(self, inputs: Inputs) -> list[Planned]:
         dense = [x if x is None else x.copy() for x in inputs]
         return kernel_layer.plan(dense, **self._kernel).outputs
+
+
+kernel_net = functools.lru_cache(KEPT_NETS)(KernelNet)

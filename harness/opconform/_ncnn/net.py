@@ -52,6 +52,9 @@ class Net:
             setattr(self._net.opt, option, False)
         kernel_layer.register(self._net)
         _check("load_param", self._net.load_param_mem(text))
+        if not weights:
+            _check("load_model", self._net.load_model(ncnn.DataReaderFromEmpty()))
+            return
         with tempfile.NamedTemporaryFile(buffering=0) as file:
             file.write(weights)
             _check("load_model", self._net.load_model(file.name))
