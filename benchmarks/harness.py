@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from opconform import Draw
+from opconform._checks import CHECKS
 from opconform._corpus import Corpus
 from opconform._registry import Registry, load_registry
 from opconform._session import Session
@@ -25,6 +26,15 @@ from ops_ref.roi_align import roi_align
 
 ROOT = Path(__file__).parent.parent
 OPCONFORM = [sys.executable, "-m", "opconform"]
+QUICK = [*OPCONFORM, "run", "roi_align", "--backend=torch", "--profile=quick"]
+EAGER_CHECKS = [f"--check={name}" for name, check in CHECKS.items() if not check.one_dtype]
+# What the other checks cost in torch itself, with no harness and one trivial case.
+TORCH_ALONE = """
+import torch
+x = torch.ones(2, requires_grad=True)
+torch.library.opcheck(torch.ops.aten.sin.default, (x,))
+torch.onnx.export(torch.nn.ReLU().eval(), (x,), verbose=False)
+"""
 CASES = 300
 
 
@@ -50,13 +60,13 @@ def tree_bytes(pid: int) -> int:
         return 0
 
 
-def run_process(command: list[str], folder: Path, watch: bool = False) -> tuple[float, float]:
-    """Seconds, and with `watch` the peak GB of the process and all that it starts."""
+def run_process(command: list[str], folder: Path, watch_every: float = 0) -> tuple[float, float]:
+    """Seconds, and if it is watched, the peak GB of the process and all that it starts."""
     start, peak = time.perf_counter(), 0
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as process:
-        while watch and process.poll() is None:
+        while watch_every and process.poll() is None:
             peak = max(peak, tree_bytes(process.pid))
-            time.sleep(0.5)
+            time.sleep(watch_every)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
     return time.perf_counter() - start, peak / 1e9
@@ -109,15 +119,19 @@ def throughput(repeats: int) -> None:
 
 
 def start_up(repeats: int, empty: Path) -> None:
-    def median(command: list[str], folder: Path = empty) -> float:
-        return statistics.median(run_process(command, folder)[0] for _ in range(repeats))
-
-    baseline = median([sys.executable, "-c", "import torch"])
-    quick = median([*OPCONFORM, "run", "roi_align", "--backend=torch", "--profile=quick"])
-    row("quick run of roi_align on torch / import torch", quick, baseline, "s", "<= 3")
-    collect = median([sys.executable, "-m", "pytest", "--collect-only"], ROOT)
-    row("pytest --collect-only / import torch", collect, baseline, "s", "<= 1")
-    row("opconform --help / import torch", median([*OPCONFORM, "--help"]), baseline, "s", "<= 1")
+    commands = {
+        "import torch": ([sys.executable, "-c", "import torch"], empty, ""),
+        "quick run of roi_align on torch": (QUICK, empty, "<= 3"),
+        "  without export and registration": ([*QUICK, *EAGER_CHECKS], empty, ""),
+        "  torch alone, one export and opcheck": ([sys.executable, "-c", TORCH_ALONE], empty, ""),
+        "pytest --collect-only": ([sys.executable, "-m", "pytest", "--collect-only"], ROOT, "<= 1"),
+        "opconform --help": ([*OPCONFORM, "--help"], empty, "<= 1"),
+    }
+    # In turns, so that a slow minute of the machine's falls on all alike.
+    turns = [[run_process(*how[:2])[0] for how in commands.values()] for _ in range(repeats)]
+    baseline, *medians = map(statistics.median, zip(*turns))
+    for (what, (*_, target)), seconds in zip(list(commands.items())[1:], medians):
+        row(f"{what} / import torch", seconds, baseline, "s", target)
 
 
 def scaling(repeats: int, empty: Path) -> None:
@@ -135,14 +149,18 @@ def scaling(repeats: int, empty: Path) -> None:
     row("ten times the elements / the default", larger, usual, "s", "<= 12")
     command = [*OPCONFORM, "run", "roi_align", "--backend=onnxruntime", "--dtype=float32"]
     peaks = [
-        run_process([*command, f"--profile={p}"], empty, True)[1] for p in ("nightly", "default")
+        statistics.median(run_process([*command, profile], empty, 0.1)[1] for _ in range(repeats))
+        for profile in ("--profile=nightly", "--profile=default")
     ]
     row("peak memory of 1,000 cases / 50", *peaks, "GB", "flat")
 
 
-def catalogue(empty: Path) -> None:
-    serial, peak = run_process([*OPCONFORM, "run"], empty, watch=True)
-    parallel, _ = run_process([*OPCONFORM, "run", "-n", "2"], empty)
+def catalogue(repeats: int, empty: Path) -> None:
+    runs = [
+        [run_process([*OPCONFORM, "run", *workers], empty, 1) for workers in ([], ["-n", "2"])]
+        for _ in range(repeats)
+    ]
+    (serial, peak), (parallel, _) = np.median(runs, axis=0)
     row("the catalogue serially / with -n 2", serial, parallel, "s", ">= 1.7, about 300 s")
     row("peak memory of one pytest worker and its own / 2", peak, 2, "GB", "< 1")
 
@@ -151,7 +169,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parts = ["start-up", "scaling", "throughput", "catalogue"]
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--repeats", type=int, default=3, help="the catalogue runs once")
+    parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     print(f"{'what / baseline':54} {'measured':>9} {'baseline':>9} {'':8} {'ratio':>6}  target")
@@ -163,7 +181,7 @@ def main() -> None:
         if "throughput" in options.only:
             throughput(options.repeats)
         if "catalogue" in options.only:
-            catalogue(Path(folder))
+            catalogue(options.repeats, Path(folder))
 
 
 if __name__ == "__main__":

@@ -58,7 +58,9 @@ def _picks(
     first, length = pixel_spans(rois, spatial_scale)
     all_rows = _members(first[:, 1], length[:, 1], output_height, input.shape[2])
     all_columns = _members(first[:, 0], length[:, 0], output_width, input.shape[3])
-    all_filled = all_rows.any(axis=2)[:, :, None] & all_columns.any(axis=2)[:, None]
+    all_filled: Any = all_rows.any(axis=2, keepdims=True) & all_columns.mT.any(
+        axis=1, keepdims=True
+    )
     for n, rows, columns, filled in zip(rois[:, 0].astype(int), all_rows, all_columns, all_filled):
         strips = np.where(columns[:, None], input[n][:, None], -np.inf)  # [C, Pw, H, W]
         i = np.where(rows[:, None], strips.max(axis=3)[:, None], -np.inf).argmax(axis=3)

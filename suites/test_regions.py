@@ -46,6 +46,22 @@ def assert_close(got, want):
     np.testing.assert_allclose(got, want, rtol=1e-5, atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    "op",
+    [
+        pytest.param(op, id=op.name, marks=pytest.mark.operator(op.name))
+        for op in test_conformance.operators
+    ],
+)
+def test_a_region_gives_the_same_alone_as_among_others(op, samples):
+    at = [spec.name for spec in op.inputs].index("rois")
+    for inputs, attrs in samples(op, count=5):
+        together = op.reference(*inputs, **attrs)
+        for roi, expected in list(zip(inputs[at], together))[-40:]:
+            (alone,) = op.reference(*inputs[:at], roi[None], *inputs[at + 1 :], **attrs)
+            np.testing.assert_allclose(alone, expected, atol=1e-12 * np.abs(expected).max())
+
+
 @pytest.mark.operator("roi_align")
 class TestRoiAlign:
     def test_a_ramp_gives_the_centres_of_the_bins(self):

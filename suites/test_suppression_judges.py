@@ -8,7 +8,7 @@ import pytest
 
 from opconform._arithmetic import precision
 from opconform._dtypes import FLOATS, cast, widen
-from opconform._verdict import Oracle
+from opconform._oracle import Oracle
 from ops_ref.batched_nms import batched_nms, batched_rotated_nms
 from ops_ref.nms import nms
 from ops_ref.nms_rotated import nms_rotated

@@ -146,10 +146,14 @@ class Expectation:
     """The outputs, or the gradients, of one case. Moved runs are made only on request."""
 
     def __init__(
-        self, tensors: Sequence[ExpectedTensor], evaluate: Evaluate, precision: Precision
+        self,
+        tensors: Sequence[ExpectedTensor],
+        evaluate: Evaluate,
+        precision: Precision,
+        pairs: int = 0,
     ) -> None:
-        self.tensors = tensors
-        self.pairs = 0
+        """The tensors have already observed `pairs` pairs of moves."""
+        self.tensors, self.pairs = tensors, pairs
         self._evaluate, self._precision = evaluate, precision
 
     def refine(self, pairs: int) -> None:

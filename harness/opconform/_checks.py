@@ -1,5 +1,6 @@
 """The checks. Each only chooses cases: a case says how it is to be run and judged."""
 
+import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
@@ -8,7 +9,7 @@ from ._case import Case
 from ._corpus import Corpus
 from ._export_cases import for_dynamo_exporter, for_legacy_exporter
 from ._invalid import invalid_cases
-from ._variations import richest_first, with_history, with_layouts
+from ._variations import with_history, with_layouts
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ def _every_fourth(corpus: Corpus) -> Iterable[Case]:
 
 def _richest(corpus: Corpus) -> Iterable[Case]:
     """opcheck compiles for each case, so it gets the one with the most axes longer than 1."""
-    return richest_first(corpus.generated())[:1]
+    return itertools.islice(corpus.richest_first(), 1)
 
 
 CHECKS = {
@@ -59,6 +60,16 @@ CHECKS = {
         Check("reuse", with_history, _every_fourth),
         Check("invalid", source=invalid_cases),
         Check(
+            "export",
+            for_legacy_exporter,
+            gradients=False,
+            optional=True,
+            one_dtype=True,
+            requires=("onnx", "onnxruntime", "onnxscript", "opconform._torch.exported"),
+            patience=10,
+            costly=for_dynamo_exporter,
+        ),
+        Check(
             "registration",
             _for_opcheck,
             _richest,
@@ -70,16 +81,6 @@ CHECKS = {
                 "torch._inductor.pattern_matcher",
             ),
             patience=10,
-        ),
-        Check(
-            "export",
-            for_legacy_exporter,
-            gradients=False,
-            optional=True,
-            one_dtype=True,
-            requires=("onnx", "onnxruntime", "onnxscript", "opconform._torch.exported"),
-            patience=10,
-            costly=for_dynamo_exporter,
         ),
         Check(
             "stream",

@@ -1,49 +1,51 @@
 """The cases of one operator, dtype and seed, which all checks and backends share."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, TypeVar
 
 import numpy as np
 
+from ._cache import Cache, DiskCache
 from ._case import Case
 from ._casefile import read_golden
 from ._dtypes import cast
 from ._errors import DescriptionError, InvalidInput
 from ._operator import Operator
-from ._settings import PROFILES, Settings
-from ._verdict import Oracle
+from ._oracle import Oracle
+from ._settings import CHECK_CASES, Settings
 
-T = TypeVar("T")
+MOST_CASES_IN_MEMORY = CHECK_CASES
 
 
 class Corpus:
     def __init__(self, op: Operator, dtype: str, settings: Settings) -> None:
         self.op, self.dtype = op, dtype
-        self.oracle = Oracle(op)
+        self.is_on_disk = settings.count > MOST_CASES_IN_MEMORY
+        self.cache = DiskCache() if self.is_on_disk else Cache()
+        self.oracle = Oracle(op, self.cache)
         self._settings = settings
-        self._remembered: dict[object, Any] = {}
 
-    def generated(self) -> Iterable[Case]:
-        from ._generate import generate  # Hypothesis is slow to import.
+    def generated(self) -> Iterator[Case]:
+        return map(self.cache.get, self._keys)
 
-        cases = map(
-            self._valid, generate(self.op, self.dtype, self._settings.seed, self._settings.count)
-        )
-        return self.remember("generated", lambda: list(cases)) if self._is_small else cases
+    def richest_first(self) -> Iterator[Case]:
+        """By the number of axes longer than 1. Cases with a long axis come last."""
+
+        def rank(key: Hashable) -> tuple[bool, int]:
+            case = self.cache.get(key)
+            rich = sum(extent > 1 for x in case.inputs.values() if x.size for extent in x.shape)
+            return not any("long" in corner for corner in case.corners), rich
+
+        return map(self.cache.get, sorted(self._keys, key=rank)[::-1])
+
+    @property
+    def count(self) -> int:
+        return len(self._keys)
 
     @cached_property
     def golden(self) -> list[Case]:
         return [case for case in read_golden(self.op).values() if case.dtype == self.dtype]
-
-    def remember(self, key: object, compute: Callable[[], T]) -> T:
-        """Past the largest profile nothing is kept, so that memory stays flat."""
-        if not self._is_small:
-            return compute()
-        if key not in self._remembered:
-            self._remembered[key] = compute()
-        return self._remembered[key]
 
     def with_cotangent(self, case: Case) -> Case:
         """Never all ones, which hides a gradient that goes to the wrong place."""
@@ -57,9 +59,15 @@ class Corpus:
             )
         return replace(case, cotangent=cast(values, self.op.outputs[0].dtype or self.dtype))
 
-    @property
-    def _is_small(self) -> bool:
-        return self._settings.count <= max(PROFILES.values())
+    @cached_property
+    def _keys(self) -> list[Hashable]:
+        from ._generate import generate  # Hypothesis is slow to import.
+
+        keys: list[Hashable] = []
+        for case in generate(self.op, self.dtype, self._settings.seed, self._settings.count):
+            keys.append(("generated", len(keys)))
+            self.cache.put(keys[-1], self._valid(case))
+        return keys
 
     def _valid(self, case: Case) -> Case:
         try:

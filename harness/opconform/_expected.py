@@ -4,8 +4,8 @@ from ._case import Case
 from ._differences import difference_gradients
 from ._dtypes import Array
 from ._operator import Operator
+from ._oracle import DIFFERENCE_ELEMENTS
 from ._reference import reference_gradients, reference_outputs
-from ._verdict import DIFFERENCE_ELEMENTS
 
 
 def expected_results(op: Operator, case: Case) -> list[Array]:

@@ -13,7 +13,7 @@ from ._corpus import Corpus
 from ._operator import Operator
 from ._reference import is_valid
 from ._registry import load_registry
-from ._variations import SHAPE_CHANGES, richest_first, with_other_shapes
+from ._variations import SHAPE_CHANGES, with_other_shapes
 
 LEGACY_OPSETS = (11, 13, 17, 20)
 DYNAMO_OPSET = 20
@@ -39,9 +39,8 @@ def for_legacy_exporter(corpus: Corpus, case: Case) -> Case:
 
 def for_dynamo_exporter(corpus: Corpus, claims: Callable[[Case], bool]) -> Iterable[Case]:
     """The first has no weights, so that every axis that can change does."""
-    cases = richest_first(corpus.generated())
-    left = iter(cases)
-    for number in range(1 + len(cases) // CASES_PER_DYNAMO_EXPORT):
+    left = corpus.richest_first()
+    for number in range(1 + corpus.count // CASES_PER_DYNAMO_EXPORT):
         options = {
             "exporter": "dynamo",
             "opset": DYNAMO_OPSET,

@@ -12,12 +12,14 @@ from ._casefile import write_atomically
 from ._checks import Check
 from ._corpus import Corpus
 from ._errors import DescriptionError, InvalidInput
+from ._oracle import Oracle
 from ._repro import repro
 from ._results import Failure
 from ._settings import FAILURE_FOLDER, Settings
 from ._subject import SELF_CHECK_ELEMENTS, Death, Subject
-from ._verdict import Oracle, Results, Verdict
-from ._worker import Died, Raised, Worker
+from ._template import Died
+from ._verdict import Results, Verdict
+from ._worker import Raised, Worker
 
 SHRINK_SECONDS = 20
 SHRINKING_PAIRS = 2  # A quick verdict while shrinking; what it finds is confirmed in full.

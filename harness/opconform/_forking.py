@@ -5,7 +5,8 @@ import importlib
 from typing import Any
 
 from ._adapters.torch import TorchAdapter
-from ._worker import Died, InProcess, Raised, Worker
+from ._template import Died
+from ._worker import InProcess, Raised, Worker
 
 
 class ForwardOnlyWorker(Worker):

@@ -15,8 +15,8 @@ from ._corpus import Corpus
 from ._dtypes import Array, widen
 from ._errors import UsageError
 from ._operator import Operator
+from ._oracle import Oracle
 from ._settings import Settings
-from ._verdict import Oracle
 
 OWN_SOURCE = "opconform reference"
 LARGEST_CASE = 1500  # Elements, in all of its tensors.

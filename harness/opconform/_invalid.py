@@ -19,7 +19,7 @@ SEARCHED = 200
 
 
 def invalid_cases(corpus: Corpus) -> list[Case]:
-    return corpus.remember("invalid", lambda: list(_invalid_cases(corpus)))
+    return corpus.cache.remember("invalid", lambda: list(_invalid_cases(corpus)))
 
 
 def _invalid_cases(corpus: Corpus) -> Iterator[Case]:

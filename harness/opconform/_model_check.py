@@ -24,8 +24,9 @@ from ._model.interface import Interface, fed_inputs, interface_problem
 from ._model.trial import CHECK, PATIENCE, Example, LoadedModel, Trial, Workers, what_happened
 from ._results import Result
 from ._rounding import Move
+from ._template import Died
 from ._verdict import Verdict, within_atol
-from ._worker import Died, InProcess, Raised, Worker
+from ._worker import InProcess, Raised, Worker
 
 EXPORTERS = ("dynamo", "legacy")
 Axes = Mapping[int, str] | Sequence[int] | None

@@ -13,8 +13,9 @@ from ._operator import Operator
 from ._results import Result
 from ._session import Session
 from ._subject import Subject
+from ._template import Died
 from ._vectors import read_vectors
-from ._worker import Died, Raised
+from ._worker import Raised
 
 
 @dataclass(frozen=True)

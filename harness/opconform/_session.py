@@ -1,7 +1,8 @@
 """The core: an operator, a backend, a dtype and a check give a Result. It knows no pytest."""
 
+import contextlib
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 from ._backend import Backend, KnownFailure, NotRun
@@ -16,8 +17,9 @@ from ._registry import Registry
 from ._results import Result
 from ._settings import Settings
 from ._subject import Subject
+from ._template import Died
 from ._verdict import Verdict
-from ._worker import Died, Raised, Worker
+from ._worker import Raised, Worker
 
 EXCUSED_PAIRS = 1  # A case that may fail anyway is not worth the whole bound.
 
@@ -31,9 +33,9 @@ class Session:
         self.registry, self.settings = registry, settings
         self._worker_type = worker_type
         self._workers: dict[tuple[str, ...], Worker] = {}
-        self._corpus: Corpus | None = None
+        self._corpora: dict[tuple[Operator, str], Corpus] = {}
         self._found: dict[tuple[str, str], tuple[str | None, dict[str, str]]] = {}
-        self._needed_later: dict[Worker, dict[str, None]] = {}
+        self._first_results: Sequence[tuple[Subject, Check]] = ()
         numpy_dtype("bfloat16")  # Its slow import, once and not in each worker.
 
     def __enter__(self) -> Self:
@@ -54,20 +56,30 @@ class Session:
             self._workers[runtime] = self._worker_type(functools.partial(serve, self.registry))
         return self._workers[runtime]
 
-    def expect(self, subject: Subject, check: Check) -> None:
-        """Lets the imports that a coming result needs run beside the results before it."""
-        if subject.why_unsupported(check):
-            return
-        worker = self.worker(subject.backend)
-        if worker not in self._needed_later:
-            worker.preload(subject.backend.adapter.requires)
-        self._needed_later.setdefault(worker, {}).update(dict.fromkeys(check.requires))
+    def expect(self, results: Iterable[tuple[Subject, Check]]) -> None:
+        """Lets the imports for these results, in this order, run beside other work."""
+        supported = [pair for pair in results if not pair[0].why_unsupported(pair[1])]
+        imports: dict[Worker, list[Sequence[str]]] = {}
+        for subject, check in supported:
+            groups = imports.setdefault(
+                self.worker(subject.backend), [subject.backend.adapter.requires]
+            )
+            if check.requires and check.requires not in groups:
+                groups.append(check.requires)
+        for worker, groups in imports.items():
+            worker.preload(groups)
+        self._first_results = [pair for pair in supported if pair[0].op is supported[0][0].op]
 
     def corpus(self, op: Operator, dtype: str) -> Corpus:
-        """Only the latest is kept, so ask for results by operator and dtype."""
-        if self._corpus is None or (self._corpus.op, self._corpus.dtype) != (op, dtype):
-            self._corpus = Corpus(op, dtype, self.settings)
-        return self._corpus
+        """Only the latest operator's are kept, and on disk only its latest dtype's."""
+        if (op, dtype) not in self._corpora:
+            self._corpora = {
+                key: corpus
+                for key, corpus in self._corpora.items()
+                if corpus.op is op and not corpus.is_on_disk
+            }
+            self._corpora[op, dtype] = Corpus(op, dtype, self.settings)
+        return self._corpora[op, dtype]
 
     def result(
         self,
@@ -82,6 +94,7 @@ class Session:
         result = Result(op.name, backend.name, dtype, check_name)
         if reason := subject.why_unsupported(check):
             return result.add("unsupported", reason, cases=0)
+        self._make_cases_while_waiting(backend)
         if reason := self.why_unavailable(subject, check, result.versions):
             return result.add("unavailable", reason, cases=0)
         pins = [] if self.settings.unpinned else subject.known_failures
@@ -123,11 +136,19 @@ class Session:
                 self._found[key] = worker.call(*key, None, patience=10)
             except (Died, Raised) as error:
                 self._found[key] = f"looking for the runtime failed: {error}", {}
-            # Only now, since a template that is importing cannot start a process.
-            worker.preload(self._needed_later.pop(worker, ()))
         reason, more_versions = self._found[key]
         versions |= more_versions
         return reason
+
+    def _make_cases_while_waiting(self, backend: Backend) -> None:
+        coming, self._first_results = self._first_results, ()
+        # A mistake in a description is raised again by the result that meets it.
+        with contextlib.suppress(Exception):
+            for subject, check in coming:
+                corpus = self.corpus(subject.op, subject.dtype)
+                if corpus.is_on_disk or not self.worker(backend).is_importing:
+                    return
+                list(subject.cases(check, corpus))
 
     def _try(self, subject: Subject, check: Check, case: Case, result: Result) -> None:
         corpus, worker = self.corpus(subject.op, subject.dtype), self.worker(subject.backend)

@@ -13,9 +13,11 @@ from ._corpus import Corpus
 from ._dtypes import usual_dtype
 from ._errors import TableError
 from ._operator import Operator
+from ._oracle import Oracle
 from ._registry import Registry
-from ._verdict import STAGES, Oracle, Verdict
-from ._worker import Died, OverLimit, Raised, Worker
+from ._template import Died
+from ._verdict import STAGES, Verdict
+from ._worker import OverLimit, Raised, Worker
 
 # A reference's own gradient is held against differences at this many elements of each input.
 SELF_CHECK_ELEMENTS = 12
@@ -130,7 +132,8 @@ class Subject:
                 adds = base.cotangent is None and base.choices
                 return check.derive(corpus, corpus.with_cotangent(base) if adds else base)
 
-            return build() if number is None else corpus.remember((check, number, gradients), build)
+            key = (check.name, number, gradients)
+            return build() if number is None else corpus.cache.remember(key, build)
 
         case = form(check.gradients and self.has_gradients)
         if check.name != "gradients" and case.cotangent is not None and self.why_declined(case):

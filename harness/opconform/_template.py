@@ -1,7 +1,4 @@
-"""What runs on the far side of a Worker.
-
-A template process imports the runtime once and forks each worker, which makes replacing one cheap.
-"""
+"""A process that imports a runtime once and forks each worker, so that replacing one is cheap."""
 
 import contextlib
 import ctypes
@@ -14,19 +11,127 @@ import resource
 import signal
 import sys
 import warnings
-from collections.abc import Callable
-from multiprocessing import reduction
+from collections.abc import Callable, Iterator, Sequence
+from multiprocessing import Pipe, reduction
 from multiprocessing.connection import Connection
 from typing import Any
 
 from ._errors import describe_error
 
+IMPORT_SECONDS = 300
 PR_SET_PDEATHSIG = 1
 
 Handler = Callable[..., Any]
 
 
-def fork(serve: Callable[[], None], parent_end: Connection) -> int:
+class Died(Exception):
+    """The worker crashed, and is gone."""
+
+
+class Template:
+    """If its process dies, the next request starts another with the same imports."""
+
+    def __init__(self, handler: Handler, output: int) -> None:
+        self._handler, self._output = handler, output
+        self.imports: dict[str, tuple[str | None, str]] = {}
+        self._process: tuple[int, Connection] | None = None
+        self._is_preloading = False
+        self._started()
+
+    @property
+    def pid(self) -> int:
+        return self._started()[0]
+
+    @property
+    def is_busy(self) -> bool:
+        return self._is_preloading and not self._started()[1].poll()
+
+    def load(self, module: str) -> None:
+        """Notes in `imports` why that failed, or None, and the module's version."""
+        try:
+            self.imports[module] = self._ask("import", module)
+        except Died:
+            self.imports[module] = (f"importing {module} crashes or hangs", "")
+
+    def preload(self, modules: Sequence[str]) -> None:
+        """Starts on these and returns at once, so that a later `load` is quick."""
+        self.finish_preloading()
+        with contextlib.suppress(OSError):
+            self._started()[1].send(("preload", modules))
+            self._is_preloading = True
+
+    def finish_preloading(self) -> bool:
+        """False if that ended the template, and its worker with it. `load` will find the module."""
+        if self._is_preloading:
+            self._is_preloading = False
+            try:
+                with self._talking() as connection:
+                    _receive(connection)
+            except Died:
+                return False
+        return True
+
+    def fork(self) -> tuple[int, Connection]:
+        ours, theirs = Pipe()
+        with theirs:
+            return self._ask("fork", None, theirs), ours
+
+    def reap(self, pid: int) -> int:
+        """The exit code of a worker that has been killed."""
+        return int(self._ask("reap", pid)) if self.finish_preloading() else 0
+
+    def stop(self) -> None:
+        self._is_preloading = False
+        if self._process is not None:
+            (pid, connection), self._process = self._process, None
+            kill(pid)
+            connection.close()
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(pid, 0)
+
+    def _started(self) -> tuple[int, Connection]:
+        if self._process is None:
+            ours, theirs = Pipe()
+            with theirs:
+                pid = _fork(lambda: _serve_template(theirs, self._handler, self._output), ours)
+            self._process = pid, ours
+            for module, (problem, _) in self.imports.items():
+                if problem is None:
+                    self._ask("import", module)
+        return self._process
+
+    def _ask(self, verb: str, argument: Any, handle: Connection | None = None) -> Any:
+        self.finish_preloading()
+        with self._talking() as connection:
+            connection.send((verb, argument))
+            if handle:
+                reduction.send_handle(connection, handle.fileno(), self.pid)
+            return _receive(connection)
+
+    @contextlib.contextmanager
+    def _talking(self) -> Iterator[Connection]:
+        try:
+            yield self._started()[1]
+        except BaseException as error:
+            self.stop()
+            if isinstance(error, EOFError | OSError):
+                raise Died("crashed: the process that starts workers is gone") from None
+            raise
+
+
+def _receive(connection: Connection) -> Any:
+    if not connection.poll(IMPORT_SECONDS):
+        raise TimeoutError
+    return connection.recv()
+
+
+def kill(pid: int) -> None:
+    """With all that it has started."""
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, signal.SIGKILL)
+
+
+def _fork(serve: Callable[[], None], parent_end: Connection) -> int:
     _flush()
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         pid = os.fork()
@@ -44,7 +149,7 @@ def fork(serve: Callable[[], None], parent_end: Connection) -> int:
         os._exit(0)  # Destructors of inherited objects may hang, and are the parent's to run.
 
 
-def serve_template(connection: Connection, handler: Handler, output: int) -> None:
+def _serve_template(connection: Connection, handler: Handler, output: int) -> None:
     os.dup2(output, 1)
     os.dup2(output, 2)
     sys.stdout = sys.stderr = open(1, "w", buffering=1, errors="replace")  # noqa: SIM115
@@ -57,14 +162,14 @@ def serve_template(connection: Connection, handler: Handler, output: int) -> Non
     while True:
         verb, argument = connection.recv()
         if verb == "preload":
-            imported(argument)
+            connection.send(list(map(imported, argument)))
         elif verb == "import":
             connection.send(imported(argument))
         elif verb == "reap":
             connection.send(os.waitstatus_to_exitcode(os.waitpid(argument, 0)[1]))
         else:
             with Connection(reduction.recv_handle(connection)) as theirs:
-                pid = fork(lambda: _serve_calls(theirs, handler), connection)
+                pid = _fork(lambda: _serve_calls(theirs, handler), connection)
             connection.send(pid)
 
 

@@ -1,7 +1,7 @@
 """Variations on a generated case: other memory layouts, and other calls before it."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -53,8 +53,8 @@ def _constant_along_an_axis(
 
 def with_history(corpus: Corpus, case: Case) -> Case:
     """The case again, after itself, other data, other shapes and other attributes."""
-    key = ("neighbours", case.fingerprint, case.choices)
-    others = corpus.remember(key, lambda: list(_neighbours(corpus, case)))
+    key = ("neighbours", case.fingerprint, case.seed)
+    others = corpus.cache.remember(key, lambda: list(_neighbours(corpus, case)))
     if case.cotangent is not None:
         others = [corpus.with_cotangent(other) for other in others]
     return replace(case, history=(case, *others))
@@ -134,13 +134,3 @@ def _shapes(case: Case) -> dict[str, tuple[int, ...]]:
 
 def _ranks(case: Case) -> dict[str, int]:
     return {name: tensor.ndim for name, tensor in case.inputs.items()}
-
-
-def richest_first(cases: Iterable[Case]) -> list[Case]:
-    """By the number of axes longer than 1. Cases with a long axis come last."""
-
-    def rank(case: Case) -> tuple[bool, int]:
-        rich = sum(extent > 1 for x in case.inputs.values() if x.size for extent in x.shape)
-        return not any("long" in corner for corner in case.corners), rich
-
-    return sorted(cases, key=rank)[::-1]

@@ -8,26 +8,20 @@ import signal
 import tempfile
 import time
 from collections.abc import Iterable, Sequence
-from multiprocessing import Pipe, reduction
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 from ._errors import describe_error
 from ._limits import CASE_SECONDS, WORKER_BYTES
-from ._template import Handler, fork, serve_template, try_import
+from ._template import Died, Handler, Template, kill, try_import
 
-IMPORT_SECONDS = 300
 POLL_MILLISECONDS = 50
 SHOWN_BYTES = 3000
 
 
 class Raised(Exception):
     """The handler raised. The worker still runs."""
-
-
-class Died(Exception):
-    """The worker crashed, and is gone."""
 
 
 class OverLimit(Died):
@@ -37,32 +31,28 @@ class OverLimit(Died):
 class Worker:
     def __init__(self, handler: Handler) -> None:
         self._handler = handler
-        self._imports: dict[str, tuple[str | None, str]] = {}
         self._process: tuple[int, Connection] | None = None
-        self._template: tuple[int, Connection] | None = None
-        self._preloading = False
+        self._needed_later: list[Sequence[str]] = []
         # Runtimes print much on invalid input. Only what a failing call prints is shown.
         self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        self._start_template()
+        self._template = Template(handler, self._output.fileno())
+
+    @property
+    def is_importing(self) -> bool:
+        """Whether a call would have to wait."""
+        return self._process is None and self._template.is_busy
 
     def load(self, module: str) -> tuple[str | None, str]:
         """Imports a module for all later calls. Gives why that failed, or None, and its version."""
-        if module not in self._imports:
+        if module not in self._template.imports:
             self.replace()
-            self._finish_preloading()
-            try:
-                self._imports[module] = self._ask_template("import", module)
-            except Died:
-                self._imports[module] = (f"importing {module} crashes or hangs", "")
-        return self._imports[module]
+            self._template.load(module)
+        return self._template.imports[module]
 
-    def preload(self, modules: Iterable[str]) -> None:
-        """Has the template import these while the caller goes on, so that `load` is quick."""
-        _, connection = self._template or self._start_template()
-        with contextlib.suppress(OSError):
-            for module in modules:
-                self._preloading = True
-                connection.send(("preload", module))
+    def preload(self, groups: Iterable[Sequence[str]]) -> None:
+        """Imports in the background: the first group now, and one more as each process starts."""
+        self._needed_later = list(groups)
+        self._preload_next()
 
     def call(self, *request: Any, patience: float = 1) -> Any:
         """The handler's answer. `patience` multiplies the time limit."""
@@ -73,9 +63,10 @@ class Worker:
             self._await_answer(pid, connection, CASE_SECONDS.value * patience)
             succeeded, answer = connection.recv()
         except (EOFError, OSError):
-            if not self._finish_preloading():
-                return self.call(*request, patience=patience)
-            raise Died(f"crashed: the process {_describe_exit(self.replace())}") from None
+            if self._template.finish_preloading():
+                raise Died(f"crashed: the process {_describe_exit(self.replace())}") from None
+            self._end_process()  # An import crashed, and this call is not to blame.
+            return self.call(*request, patience=patience)
         except BaseException:
             self.replace()
             raise
@@ -90,32 +81,33 @@ class Worker:
     def replace(self) -> int:
         """Ends the process, if there is one, and gives its exit code. The next call starts anew."""
         pid = self._end_process()
-        return int(self._ask_template("reap", pid)) if pid and self._finish_preloading() else 0
+        return self._template.reap(pid) if pid else 0
 
     def close(self) -> None:
-        if not self._preloading:
+        pid = self._end_process()
+        if pid and not self._template.is_busy:
             with contextlib.suppress(Died):
-                self.replace()
-        self._stop_template()
+                self._template.reap(pid)
+        self._template.stop()
         self._output.close()
 
-    def _finish_preloading(self) -> bool:
-        """False if an import ended the template. `load` will say which, and no case is to blame."""
-        if self._preloading:
-            self._preloading = False
-            try:
-                self._ask_template("import", "sys")
-            except Died:
-                return False
-        return True
+    def _start_process(self) -> tuple[int, Connection]:
+        self._process = self._template.fork()
+        self._inherited_bytes = _resident_bytes(self._template.pid)
+        self._preload_next()
+        return self._process
 
     def _end_process(self) -> int | None:
         if self._process is None:
             return None
         (pid, connection), self._process = self._process, None
-        _kill(pid)
+        kill(pid)
         connection.close()
         return pid
+
+    def _preload_next(self) -> None:
+        if self._needed_later:
+            self._template.preload(self._needed_later.pop(0))
 
     def _await_answer(self, pid: int, connection: Connection, seconds: float) -> None:
         deadline = time.monotonic() + seconds
@@ -126,50 +118,6 @@ class Worker:
                 raise OverLimit(f"ran out of memory: it went over {WORKER_BYTES}")
             if time.monotonic() > deadline:
                 raise OverLimit(f"hung: it timed out at {CASE_SECONDS}")
-
-    def _start_template(self) -> tuple[int, Connection]:
-        ours, theirs = Pipe()
-        output = self._output.fileno()
-        self._template = fork(lambda: serve_template(theirs, self._handler, output), ours), ours
-        theirs.close()
-        for module, (problem, _) in self._imports.items():
-            if problem is None:
-                self._ask_template("import", module)
-        return self._template
-
-    def _stop_template(self) -> None:
-        self._preloading = False
-        self._end_process()
-        if self._template is not None:
-            (pid, connection), self._template = self._template, None
-            _kill(pid)
-            connection.close()
-            with contextlib.suppress(ChildProcessError):
-                os.waitpid(pid, 0)
-
-    def _start_process(self) -> tuple[int, Connection]:
-        self._finish_preloading()
-        ours, theirs = Pipe()
-        with theirs:
-            self._process = self._ask_template("fork", None, theirs), ours
-        assert self._template is not None
-        self._inherited_bytes = _resident_bytes(self._template[0])
-        return self._process
-
-    def _ask_template(self, verb: str, argument: Any, handle: Connection | None = None) -> Any:
-        pid, connection = self._template or self._start_template()
-        try:
-            connection.send((verb, argument))
-            if handle:
-                reduction.send_handle(connection, handle.fileno(), pid)
-            if not connection.poll(IMPORT_SECONDS):
-                raise TimeoutError
-            return connection.recv()
-        except BaseException as error:
-            self._stop_template()
-            if isinstance(error, EOFError | OSError):
-                raise Died("crashed: the process that starts workers is gone") from None
-            raise
 
 
 class InProcess(Worker):
@@ -187,9 +135,6 @@ class InProcess(Worker):
     def close(self) -> None:
         pass
 
-    def preload(self, modules: Iterable[str]) -> None:
-        pass
-
     def load(self, module: str) -> tuple[str | None, str]:
         return try_import(module)
 
@@ -198,11 +143,6 @@ class InProcess(Worker):
             return self._handler(*request)
         except Exception as error:
             raise Raised(describe_error(error)) from error
-
-
-def _kill(pid: int) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(pid, signal.SIGKILL)
 
 
 def _resident_bytes(pid: int) -> int:

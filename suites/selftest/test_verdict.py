@@ -11,10 +11,10 @@ from opconform._adapters.reference import reference_results
 from opconform._arithmetic import precision
 from opconform._corpus import Corpus
 from opconform._dtypes import FLOATS, cast, widen
+from opconform._oracle import Oracle
 from opconform._reference import reference_gradients, reference_outputs
 from opconform._registry import load_registry
 from opconform._settings import Settings
-from opconform._verdict import Oracle
 
 CATALOGUE = [op for op in load_registry().operators.values() if op.golden]
 

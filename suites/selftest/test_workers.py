@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 
 import opconform
-from opconform._worker import Died, Worker
+from opconform._template import Died
+from opconform._worker import Worker
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
@@ -116,6 +117,59 @@ def test_a_module_that_crashes_on_import_spoils_no_other(monkeypatch, tmp_path):
         assert worker.call(False)
     finally:
         worker.close()
+
+
+@pytest.fixture
+def preloading(monkeypatch, tmp_path):
+    """A worker whose template is inside an import, which ends in `ending` once `go` exists."""
+    monkeypatch.syspath_prepend(tmp_path)
+    workers = []
+
+    def start(handler, ending="pass"):
+        waiting = "import os, time\nwhile not os.path.exists('go'): time.sleep(0.01)\n"
+        (tmp_path / "slow.py").write_text(waiting + ending)
+        workers.append(Worker(handler))
+        workers[0].preload([["colorsys"], ["slow"]])
+        return workers[0]
+
+    yield start
+    for worker in workers:
+        worker.close()
+
+
+def test_calls_go_on_during_a_slow_import(preloading):
+    worker = preloading(lambda name: name in sys.modules)
+    assert worker.call("colorsys")
+    assert not worker.call("slow")
+    Path("go").touch()
+    assert worker.load("slow") == (None, "")
+    assert worker.call("slow")
+
+
+def test_a_crash_in_a_background_import_is_not_blamed_on_a_call(preloading):
+    def handler():
+        if not Path("go").exists():
+            Path("go").touch()
+            hang()
+        return "answered"
+
+    worker = preloading(handler, "os.abort()")
+    assert worker.call() == "answered"
+    assert worker.load("slow")[0] == "importing slow crashes or hangs"
+
+
+def test_a_crash_during_a_background_import_is_still_a_crash(preloading):
+    worker = preloading(lambda: (Path("go").touch(), os.abort()))
+    with pytest.raises(Died, match="SIGABRT"):
+        worker.call()
+
+
+def test_closing_does_not_wait_for_an_import(preloading):
+    worker = preloading(lambda: (os.getpid(), os.getppid()))
+    pids, start = worker.call(), time.monotonic()
+    worker.close()
+    assert time.monotonic() - start < 60
+    wait_until(lambda: not any(map(is_running, pids)), 10)
 
 
 def test_a_caller_whose_forks_cannot_differentiate_still_survives_a_crash():

@@ -21,8 +21,9 @@ from .._functions import native_libraries
 from .._results import Failure, Result
 from .._rounding import Move, reference_run
 from .._settings import FAILURE_FOLDER
+from .._template import Died
 from .._verdict import Verdict
-from .._worker import Died, Raised, Worker
+from .._worker import Raised, Worker
 from .bound import Tensors, moved
 from .interface import shape_problem
 

@@ -137,13 +137,14 @@ class Run:
             self._note_misuse(error)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
+        items = [item for item in session.items if isinstance(item, ConformanceItem)]
+        if self._option.collectonly or not items:
+            return
         # Fork now, before another test can start CUDA or a thread pool in this process.
-        for item in [] if self._option.collectonly else session.items:
-            if isinstance(item, ConformanceItem):
-                self._runner().worker(item.subject.backend)
-                # An xdist worker runs only some of the items, and has no idle core.
-                if not self._is_xdist_worker:
-                    self._runner().expect(item.subject, CHECKS[item.check])
+        for item in items:
+            self._runner().worker(item.subject.backend)
+        if not self._is_xdist_worker:  # Which runs only some of the items, and has no idle core.
+            self._runner().expect((item.subject, CHECKS[item.check]) for item in items)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
