@@ -111,9 +111,11 @@ def usual_loop(seed: int) -> float:
 
 
 def throughput(repeats: int) -> None:
-    runs = [judged(["onnxruntime", "torch"], Settings(seed, CASES)) for seed in range(repeats)]
-    first, further = (statistics.median(n / s for n, s in backend) for backend in zip(*runs))
-    baseline = statistics.median(map(usual_loop, range(repeats)))
+    def rates(seed: int) -> list[float]:
+        runs = judged(["onnxruntime", "torch"], Settings(seed, CASES))
+        return [*(cases / seconds for cases, seconds in runs), usual_loop(seed)]
+
+    first, further, baseline = np.median(list(map(rates, range(repeats))), axis=0)
     row("roi_align judged on onnxruntime / the usual loop", first, baseline, "cases/s", ">= 1.5")
     row("on a further backend / the usual loop", further, baseline, "cases/s", ">= 3")
 

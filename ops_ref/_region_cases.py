@@ -1,6 +1,7 @@
 """Drawing regions: on the map, over its rim and far outside it."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -76,18 +77,22 @@ def draw_boxes(draw: Draw, count: int, map_size: Array, bins: Array) -> tuple[Ar
     rng, shape = draw.rng, (count, 2)
     corner = rng.random(shape) * map_size
     size = rng.random(shape) * (map_size - corner)
-    places: dict[str | None, tuple[Any, Any]] = {
-        None: (corner, size),
-        "whole_map": (0, map_size),
-        "over_the_rim": (rng.uniform(-3, map_size / 2, shape), rng.uniform(0, map_size + 6, shape)),
-        "outside_the_map": (rng.uniform(-3, 3, shape) * (map_size + 2), size + 1),
-        "larger_than_the_map": (-rng.uniform(0, 20, shape), map_size + rng.uniform(20, 30, shape)),
-        "sub_pixel": (corner, rng.uniform(0.05, 1, shape) ** rng.integers(1, 3, shape)),
-        "on_pixels": (np.floor(corner) - rng.integers(0, 3, shape), np.ceil(size) + 1),
-        "zero_extent": (corner, size * rng.integers(0, 2, shape)),
-        "near_a_whole_count": (corner / 4, np.ceil(size / bins) * bins * near_one(draw, shape)),
+    uniform = partial(rng.uniform, size=shape)
+    places: dict[str | None, Callable[[], tuple[Any, Any]]] = {
+        None: lambda: (corner, size),
+        "whole_map": lambda: (0, map_size),
+        "over_the_rim": lambda: (uniform(-3, map_size / 2), uniform(0, map_size + 6)),
+        "outside_the_map": lambda: (uniform(-3, 3) * (map_size + 2), size + 1),
+        "larger_than_the_map": lambda: (-uniform(0, 20), map_size + uniform(20, 30)),
+        "sub_pixel": lambda: (corner, uniform(0.05, 1) ** rng.integers(1, 3, shape)),
+        "on_pixels": lambda: (np.floor(corner) - rng.integers(0, 3, shape), np.ceil(size) + 1),
+        "zero_extent": lambda: (corner, size * rng.integers(0, 2, shape)),
+        "near_a_whole_count": lambda: (
+            corner / 4,
+            np.ceil(size / bins) * bins * near_one(draw, shape),
+        ),
     }
-    special_corner, special_size = places[draw.one_corner(*PLACES, chance=0.7)]
+    special_corner, special_size = places[draw.one_corner(*PLACES, chance=0.7)]()
     is_special = (rng.random(shape) < 0.7) | (np.arange(count)[:, None] == 0)
     return np.where(is_special, special_corner, corner), np.where(is_special, special_size, size)
 

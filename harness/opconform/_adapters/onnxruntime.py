@@ -70,7 +70,10 @@ def _options(libraries: tuple[Path, ...], only: str) -> Any:
     options.log_severity_level = 4  # Each error is raised too.
     # The arena would hide a stray access from a sanitizer.
     options.enable_cpu_mem_arena = False
-    options.add_session_config_entry("opconform.operator", only)
+    if only:
+        options.add_session_config_entry("opconform.operator", only)
+        # No optimiser knows our nodes. The export check runs them with the default options.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     for path in libraries:
         options.register_custom_ops_library(str(path))
     return options
