@@ -35,6 +35,7 @@ x = torch.ones(2, requires_grad=True)
 torch.library.opcheck(torch.ops.aten.sin.default, (x,))
 torch.onnx.export(torch.nn.ReLU().eval(), (x,), verbose=False)
 """
+CPU_RUNTIMES = ("torch", "onnxruntime", "ncnn")
 CASES = 300
 
 
@@ -158,11 +159,14 @@ def scaling(repeats: int, empty: Path) -> None:
 
 
 def catalogue(repeats: int, empty: Path) -> None:
+    # Required, since a backend that is missing would make the run quick.
+    command = [*OPCONFORM, "run", "--backend=reference", "--backend=onnxruntime_mmdeploy"]
+    command += [f"--require={name}{kind}" for name in CPU_RUNTIMES for kind in ("", "_builtin")]
     runs = [
-        [run_process([*OPCONFORM, "run", *workers], empty, 1) for workers in ([], ["-n", "2"])]
+        (*run_process(command, empty, 1), run_process([*command, "-n", "2"], empty)[0])
         for _ in range(repeats)
     ]
-    (serial, peak), (parallel, _) = np.median(runs, axis=0)
+    serial, peak, parallel = np.median(runs, axis=0)
     row("the catalogue serially / with -n 2", serial, parallel, "s", ">= 1.7, about 300 s")
     row("peak memory of one pytest worker and its own / 2", peak, 2, "GB", "< 1")
 

@@ -21,8 +21,8 @@ class Placed(NamedTuple):
     @property
     def sources(self) -> list[tuple[int, int]]:
         """Each region's level and image."""
-        levels = np.broadcast_to(self.levels, self.images.shape)
-        return list(zip(levels.tolist(), self.images.astype(int).tolist()))
+        images = self.images.astype(int)
+        return list(zip(np.full_like(images, self.levels).tolist(), images.tolist()))
 
 
 def pool_all(maps: Sequence[Array], placed: Placed) -> Array:

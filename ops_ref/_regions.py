@@ -162,8 +162,11 @@ class Sampling:
         require(is_within_limit, "a region has more than 2^20 samples per bin")
         require(samples.all() or not takes_max, "a maximum needs at least one sample")
         count = np.maximum(self._count(rounded(extent, magnitude)), takes_max)
-        x, y = np.transpose([start, extent, magnitude, count], (2, 0, 1))
-        return Spans(*y, bins=self.output_height), Spans(*x, bins=self.output_width)  # type: ignore[misc]
+        rows, columns = (
+            Spans(start[:, axis], extent[:, axis], magnitude[:, axis], count[:, axis], bins)
+            for axis, bins in ((1, self.output_height), (0, self.output_width))
+        )
+        return rows, columns
 
     def _count(self, extent: Array) -> Array:
         if self.sampling_ratio > 0:

@@ -51,7 +51,7 @@ class OnnxRuntimeAdapter(OnnxAdapter):
     def prepare(self, call: Any, op: Operator, case: Case) -> Runner:
         model = build_model(call, op, case).SerializeToString()
         only = op.name if isinstance(call, NativeLibrary) else ""
-        session = _open(model, self._libraries(call), only)
+        session = _open_once(model, self._libraries(call), only)
         if guard := case.options.get("guard"):
             return lambda case: _run_guarded(session, case.tensors, guard)
         return lambda case: _run(session, case.tensors)
@@ -79,13 +79,15 @@ def _options(libraries: tuple[Path, ...], only: str) -> Any:
     return options
 
 
-@functools.lru_cache(KEPT_SESSIONS)
 def _open(model: bytes, libraries: tuple[Path, ...], only: str = "") -> Any:
     import onnxruntime
 
     return onnxruntime.InferenceSession(
         model, _options(libraries, only), providers=["CPUExecutionProvider"], enable_fallback=False
     )
+
+
+_open_once = functools.lru_cache(KEPT_SESSIONS)(_open)
 
 
 def _bind(bind: Any, name: str, tensor: Array) -> None:
