@@ -22,6 +22,7 @@ from ._verdict import Verdict
 from ._worker import Raised, Worker
 
 EXCUSED_PAIRS = 1  # A case that may fail anyway is not worth the whole bound.
+PINNED_TRIES = 10  # Whether a stray access shows depends on what lies beside it in memory.
 
 
 class Session:
@@ -181,7 +182,10 @@ class Session:
         if not pin.when(case):
             result.add("failed", f"the pinned input does not meet its condition: {pin.reason}", 0)
             return
-        outcome = subject.attempt(check, case, worker, oracle)
+        for _ in range(PINNED_TRIES):
+            outcome = subject.attempt(check, case, worker, oracle)
+            if isinstance(outcome, NotRun) or outcome.problem:
+                break
         worker.replace()
         if isinstance(outcome, NotRun):
             result.add(outcome.status, outcome.reason)

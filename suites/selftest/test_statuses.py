@@ -164,3 +164,13 @@ class TestKnownFailure:
 @pytest.mark.parametrize(("own_code", "status"), [(True, "failed"), (False, "passed")])
 def test_only_our_own_code_must_reject_forbidden_input(own_code, status):
     assert result_of(right, check="invalid", own_code=own_code).status == status
+
+
+def test_a_pinned_fault_that_shows_only_at_times_still_counts():
+    calls = []
+
+    def wrong_at_the_third_try(x):
+        calls.extend([1] * (x.tolist() == [1, 2, 3]))
+        return 3 * x if len(calls) == 3 else right(x)
+
+    assert result_of(wrong_at_the_third_try, pin()).status == "known_failure"
