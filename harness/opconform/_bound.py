@@ -83,9 +83,11 @@ class ExpectedTensor:
             return Comparison(error, self._bound(_finite(np.abs(self.want))), undecided)
 
         moved = self._in_range(np.stack(self._moved))
-        bound = self._bound(_finite(np.abs(np.stack([self.want, *self._moved]))).max(axis=0))
-        distance = np.abs(moved - want)
-        to_a_side = np.where(distance > bound / SPREAD_FACTOR, np.abs(moved - got), np.inf)
+        size = _finite(np.abs(np.stack([self.want, *self._moved]))).max(axis=0)
+        bound, distance = self._bound(size), np.abs(moved - want)
+        # A jump too small for the stored dtype to show can still decide which way it rounds.
+        is_side = distance > (bound - self._storage_error(size)) / SPREAD_FACTOR
+        to_a_side = np.where(is_side, np.abs(moved - got), np.inf)
         error = np.fmin(error, np.fmin.reduce(to_a_side, axis=0))
         far_side = np.take_along_axis(moved, distance.argmax(axis=0)[None], axis=0)
         # A coarse bound can be as wide as the jumps themselves, and must not hide them.
@@ -112,10 +114,7 @@ class ExpectedTensor:
         largest = self._slice_max(size)
         summation = precision.summation_error(self._terms) * largest
         underflow = (4 + self._terms) * precision.underflow
-        storage = np.maximum(
-            unit_roundoff(self.dtype) * size, float(finfo(self.dtype).smallest_subnormal)
-        )
-        bound = summation + underflow + storage + self._uncertainty
+        bound = summation + underflow + self._storage_error(size) + self._uncertainty
         if not self._moved:
             return bound
         # At a jump the float32 run may take the other side, and that is no noise.
@@ -127,6 +126,10 @@ class ExpectedTensor:
         # Partial sums may be far larger than a result that cancels, and the spread shows how large.
         spread_factor = SPREAD_FACTOR + precision.coarse_sums * self._terms / 32
         return bound + spread_factor * spread + noise_factor * noise
+
+    def _storage_error(self, size: Array) -> Array:
+        smallest = float(finfo(self.dtype).smallest_subnormal)
+        return np.maximum(unit_roundoff(self.dtype) * size, smallest)
 
     def _slice_max(self, values: Array) -> Array:
         return values.max(axis=self._slice, keepdims=True, initial=0)

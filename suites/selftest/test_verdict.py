@@ -99,6 +99,18 @@ class TestJumps:
         assert verdict(lambda x: np.floor(x).sum(keepdims=True), [3, 5, 7], [np.nan], dtype).problem
 
 
+@pytest.mark.parametrize(("dtype", "spacing"), [("float16", 2**-10), ("bfloat16", 2**-7)])
+@pytest.mark.parametrize(
+    ("x", "steps", "right"),
+    [(3, 0, True), (3, 1, True), (3, -1, False), (3, 2, False), (3.125, 0, False)],
+)
+def test_a_jump_below_the_dtypes_spacing_may_round_either_way(dtype, spacing, x, steps, right):
+    def reference(x):
+        return 1 + spacing * np.where(x >= 3, 0.625, 0.4375)
+
+    assert (verdict(reference, [x], [1 + steps * spacing], dtype).problem is None) == right
+
+
 def test_an_integer_output_may_take_either_side_too():
     outputs = [Output("output", dtype="int32")]
     problems = [verdict(np.floor, [3], [got], outputs=outputs).problem for got in (1, 2, 3, 4)]
