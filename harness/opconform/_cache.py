@@ -40,9 +40,7 @@ class DiskCache(Cache):
         return place and pickle.loads(os.pread(self._file.fileno(), *place))
 
     def put(self, key: Hashable, value: object) -> None:
-        offset, size = (
-            self._file.tell(),
-            self._file.write(pickle.dumps(value, pickle.HIGHEST_PROTOCOL)),
-        )
+        offset = self._file.tell()
+        size = self._file.write(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
         self._file.flush()
         super().put(key, (size, offset))
