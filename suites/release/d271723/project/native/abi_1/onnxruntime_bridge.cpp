@@ -1,0 +1,209 @@
+// Offers every operator behind the C ABI to ONNX Runtime: roi_align is the node
+// opconform::OpconformRoiAlign, with its attributes as JSON in the string "attributes". A bool
+// tensor stands for an absent input that others follow.
+#include <cctype>
+#include <cstring>
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "onnxruntime_api.hpp"
+#include "opconform/abi.h"
+
+namespace {
+
+struct Node : ort::CustomOp {
+  const char* name;
+  std::string type;
+};
+
+struct Kernel {
+  ort::Functions api;
+  const char* name;
+  std::string attributes;
+};
+
+// Throws ONNX Runtime's own status up to `guarded`, which hands it back.
+void check(ort::Status status) {
+  if (status) throw status;
+}
+
+template <class Body>
+ort::Status guarded(const ort::Functions& api, Body body) {
+  try {
+    body();
+    return nullptr;
+  } catch (ort::Status status) {
+    return status;
+  } catch (const std::invalid_argument& error) {
+    return api.CreateStatus(ort::kErrorInvalidArgument, error.what());
+  } catch (const std::exception& error) {
+    return api.CreateStatus(ort::kErrorFail, error.what());
+  }
+}
+
+void check_kernel(int32_t status, const OpconformCall& call) {
+  if (status == OPCONFORM_INVALID) throw std::invalid_argument(call.message);
+  if (status != OPCONFORM_OK) throw std::runtime_error(call.message);
+}
+
+OpconformTensor describe(const ort::Functions& api, void* value) {
+  OpconformTensor tensor{};
+  void* info = nullptr;
+  check(api.GetTensorTypeAndShape(value, &info));
+  const std::unique_ptr<void, void (*)(void*)> release(info, api.ReleaseTensorTypeAndShapeInfo);
+  size_t rank = 0;
+  check(api.GetDimensionsCount(info, &rank));
+  if (rank > OPCONFORM_MAX_RANK) throw std::invalid_argument("a tensor has too many axes");
+  tensor.rank = int32_t(rank);
+  check(api.GetDimensions(info, tensor.shape, rank));
+  check(api.GetTensorElementType(info, &tensor.dtype));
+  if (tensor.dtype == ort::kBool) tensor.dtype = OPCONFORM_ABSENT;
+  check(api.GetTensorMutableData(value, &tensor.data));
+  return tensor;
+}
+
+size_t bytes_of(const OpconformTensor& tensor) {
+  size_t bytes = 4;
+  if (tensor.dtype == OPCONFORM_FLOAT16 || tensor.dtype == OPCONFORM_BFLOAT16) bytes = 2;
+  if (tensor.dtype == OPCONFORM_FLOAT64 || tensor.dtype == OPCONFORM_INT64) bytes = 8;
+  for (int axis = 0; axis < tensor.rank; ++axis) bytes *= tensor.shape[axis];
+  return bytes;
+}
+
+void* allocate_output(const ort::Functions& api, void* context, int index,
+                      const OpconformTensor& planned) {
+  void* value = nullptr;
+  check(api.KernelContext_GetOutput(context, index, planned.shape, planned.rank, &value));
+  const OpconformTensor given = describe(api, value);
+  if (given.dtype != planned.dtype) {
+    throw std::invalid_argument("the model gives output " + std::to_string(index) +
+                                " another element type than the kernel does");
+  }
+  return given.data;
+}
+
+void compute(const Kernel& kernel, void* context) {
+  const ort::Functions& api = kernel.api;
+  size_t input_count = 0, output_count = 0;
+  check(api.KernelContext_GetInputCount(context, &input_count));
+  check(api.KernelContext_GetOutputCount(context, &output_count));
+  std::vector<OpconformTensor> inputs;
+  for (size_t i = 0; i < input_count; ++i) {
+    void* value = nullptr;
+    check(api.KernelContext_GetInput(context, i, &value));
+    inputs.push_back(describe(api, value));
+  }
+
+  OpconformCall call{};
+  call.name = kernel.name;
+  call.attributes = kernel.attributes.c_str();
+  call.inputs = inputs.data();
+  call.input_count = int32_t(input_count);
+  check_kernel(opconform_plan(&call), call);
+  if (size_t(call.output_count) != output_count) {
+    throw std::invalid_argument("the node needs " + std::to_string(call.output_count) + " outputs");
+  }
+
+  // ONNX Runtime cannot shorten an output, so a counted one is computed aside and copied.
+  std::unique_ptr<char[]> aside[OPCONFORM_MAX_OUTPUTS];
+  for (int i = 0; i < call.output_count; ++i) {
+    OpconformTensor& output = call.outputs[i];
+    if (output.origin[0] == OPCONFORM_COUNTED) aside[i].reset(new char[bytes_of(output)]);
+    output.data = aside[i] ? aside[i].get() : allocate_output(api, context, i, output);
+  }
+  const std::unique_ptr<char[]> workspace(new char[call.workspace_bytes]);
+  call.workspace = workspace.get();
+  check_kernel(opconform_run(&call), call);
+  for (int i = 0; i < call.output_count; ++i) {
+    if (!aside[i]) continue;
+    void* target = allocate_output(api, context, i, call.outputs[i]);
+    if (const size_t bytes = bytes_of(call.outputs[i])) std::memcpy(target, aside[i].get(), bytes);
+  }
+}
+
+ort::Status create_kernel(const ort::CustomOp* op, ort::Api table, const void* info, void** made) {
+  const ort::Functions api{table};
+  return guarded(api, [&] {
+    size_t size = 0;
+    check(api.KernelInfoGetAttribute_string(info, "attributes", nullptr, &size));
+    std::string attributes(size, '\0');
+    check(api.KernelInfoGetAttribute_string(info, "attributes", attributes.data(), &size));
+    *made = new Kernel{api, static_cast<const Node*>(op)->name, attributes};
+  });
+}
+
+std::string node_type(const char* name) {
+  std::string type = "Opconform";
+  for (const char* c = name; *c; ++c) {
+    if (*c != '_') type += c == name || c[-1] == '_' ? char(std::toupper(*c)) : *c;
+  }
+  return type;
+}
+
+// Any number of inputs and outputs of any types: the kernel's plan does the checking.
+Node make_node(const char* name) {
+  using Op = const ort::CustomOp*;
+  Node node{{}, name, node_type(name)};
+  node.version = ort::kApiVersion;
+  node.GetName = [](Op op) { return static_cast<const Node*>(op)->type.c_str(); };
+  node.GetExecutionProviderType = [](Op) { return "CPUExecutionProvider"; };
+  node.GetInputTypeCount = node.GetOutputTypeCount = [](Op) { return size_t(1); };
+  node.GetInputType = node.GetOutputType = [](Op, size_t) { return ort::kUndefinedType; };
+  node.GetInputCharacteristic =
+      node.GetOutputCharacteristic = [](Op, size_t) { return ort::kVariadic; };
+  node.GetInputMemoryType = [](Op, size_t) { return ort::kDefaultMemory; };
+  node.GetVariadicInputMinArity = node.GetVariadicOutputMinArity = [](Op) { return 1; };
+  node.GetVariadicInputHomogeneity = node.GetVariadicOutputHomogeneity = [](Op) { return 0; };
+  node.CreateKernelV2 = create_kernel;
+  node.KernelDestroy = [](void* kernel) { delete static_cast<Kernel*>(kernel); };
+  node.KernelComputeV2 = [](void* self, void* context) {
+    const auto& kernel = *static_cast<Kernel*>(self);
+    return guarded(kernel.api, [&] { compute(kernel, context); });
+  };
+  return node;
+}
+
+// Each node on offer adds to the time and memory of every session, so a session that runs one
+// operator may name it. Empty stands for all.
+std::string wanted_operator(const ort::Functions& api, const void* options) {
+  const char* key = "opconform.operator";
+  int is_set = 0;
+  check(api.HasSessionConfigEntry(options, key, &is_set));
+  if (!is_set) return "";
+  size_t size = 0;
+  check(api.GetSessionConfigEntry(options, key, nullptr, &size));
+  std::vector<char> name(size);
+  check(api.GetSessionConfigEntry(options, key, name.data(), &size));
+  return name.data();
+}
+
+// ONNX Runtime keeps pointers to the domain and its nodes, so they are made once and never freed.
+void* domain_of(const ort::Functions& api, const std::string& wanted) {
+  static std::mutex mutex;
+  static std::deque<Node> nodes;
+  static std::map<std::string, void*> domains;
+  const std::lock_guard<std::mutex> lock(mutex);
+  if (domains.count(wanted)) return domains[wanted];
+  void* domain = nullptr;
+  check(api.CreateCustomOpDomain("opconform", &domain));
+  for (int32_t i = 0; const OpconformOperator* op = opconform_operator(i); ++i) {
+    if (!wanted.empty() && op->name != wanted && op->name != wanted + "_grad") continue;
+    nodes.push_back(make_node(op->name));
+    check(api.CustomOpDomain_Add(domain, static_cast<ort::CustomOp*>(&nodes.back())));
+  }
+  return domains[wanted] = domain;
+}
+
+}  // namespace
+
+extern "C" OPCONFORM_EXPORT ort::Status RegisterCustomOps(void* options, const ort::ApiBase* base) {
+  const ort::Functions api{base->GetApi(ort::kApiVersion)};
+  return guarded(api, [&] {
+    check(api.AddCustomOpDomain(options, domain_of(api, wanted_operator(api, options))));
+  });
+}
