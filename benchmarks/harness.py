@@ -17,11 +17,12 @@ from typing import Any
 import numpy as np
 
 from opconform import Draw
-from opconform._checks import CHECKS
-from opconform._corpus import Corpus
-from opconform._registry import Registry, load_registry
-from opconform._session import Session
-from opconform._settings import Settings
+from opconform._cases.corpus import Corpus
+from opconform._run.checks import CHECKS
+from opconform._run.registry import load_registry
+from opconform._run.session import Session
+from opconform._run.settings import Settings
+from opconform._spec import Registry
 from ops_ref.roi_align import roi_align
 
 ROOT = Path(__file__).parent.parent
@@ -106,7 +107,7 @@ def usual_loop(seed: int) -> float:
         np.allclose(got, module(*tensors).numpy(), atol=1e-3)
 
     warnings.simplefilter("ignore")
-    cases = list(Corpus(roi_align, "float32", Settings(seed, CASES)).generated())
+    cases = list(Corpus(roi_align, "float32", seed, CASES).generated())
     compare(cases[0])
     return len(cases) / timed(lambda: [compare(case) for case in cases])
 

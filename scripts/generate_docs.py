@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from opconform import Backend, Operator
-from opconform._backend import Arithmetic, KnownFailure, NotRun, Unsupported
-from opconform._checks import CHECKS
-from opconform._registry import Registry, load_registry
-from opconform._session import Session
-from opconform._settings import Settings
-from opconform._subject import Subject
-from opconform._support import supported
+from opconform._run.checks import CHECKS
+from opconform._run.registry import load_registry
+from opconform._run.session import Session
+from opconform._run.settings import Settings
+from opconform._run.subject import Subject
+from opconform._run.support import supported
+from opconform._spec import Arithmetic, KnownFailure, NotRun, Registry, Unsupported
 
 DOCS = Path(__file__).parent.parent / "docs"
 MARK = "<!-- Below this line, scripts/generate_docs.py writes the page. -->\n"

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from opconform._gpus import query_gpus
+from opconform._process import query_gpus
 
 
 @pytest.fixture(scope="session")
@@ -66,7 +66,7 @@ def kernel(torch):
 @pytest.fixture
 def samples():
     """Seeded float64 cases from an operator's own generator, as (inputs, attributes)."""
-    from opconform._generate import generate
+    from opconform._cases.generate import generate
 
     def draw(op, count=20):
         cases = list(generate(op, "float64", seed=0, count=count))

@@ -6,9 +6,9 @@ import re
 import numpy as np
 import pytest
 
-from opconform._arithmetic import precision
-from opconform._dtypes import FLOATS, cast, widen
-from opconform._oracle import Oracle
+from opconform._spec import precision
+from opconform._spec.dtypes import FLOATS, cast, widen
+from opconform._verdict import Oracle
 from ops_ref.batched_nms import batched_nms, batched_rotated_nms
 from ops_ref.nms import nms
 from ops_ref.nms_rotated import nms_rotated
@@ -25,7 +25,7 @@ every_operator = each(nms, soft_nms, nms_rotated, batched_nms, batched_rotated_n
 
 @functools.cache
 def cases(op, dtype, count=50):
-    from opconform._generate import generate
+    from opconform._cases.generate import generate
 
     return list(generate(op, dtype, seed=0, count=count))
 

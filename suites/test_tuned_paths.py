@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 
 import opconform
-from opconform._forking import safest_worker
-from opconform._registry import Registry, load_registry
-from opconform._session import Session
-from opconform._settings import Settings
+from opconform._backends.torch.forking import safest_worker
+from opconform._run.registry import load_registry
+from opconform._run.session import Session
+from opconform._run.settings import Settings
+from opconform._spec import Registry
 from ops_ref._paths import LIBRARY
 
 THREADS = 3  # Divides none of the counts below, so the last share is short.
@@ -125,7 +126,7 @@ def test_both_paths_conform_on_large_inputs(session, name, dtype):
 def test_the_large_inputs_reach_the_threads(name):
     import torch
 
-    from opconform._torch.library import native_function
+    from opconform._backends.torch.library import native_function
 
     op = load_registry().operator(name)
     case = op.case("float32", **LARGE[name][0](np.random.default_rng(0)))
@@ -152,7 +153,7 @@ def test_a_large_mean_costs_instance_norm_no_digits(path):
     """The verdict lets a kernel lose digits to the mean, as torch does. Ours must not."""
     import torch
 
-    from opconform._torch.library import native_function
+    from opconform._backends.torch.library import native_function
 
     op, rng = load_registry().operator("instance_norm"), np.random.default_rng(0)
     spread = rng.integers(-2, 3, (1, 3, 20011)) * (rng.random((1, 3, 20011)) < [[1], [1e-3], [0]])

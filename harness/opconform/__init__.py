@@ -6,72 +6,64 @@ Names load on first use, because pytest imports this package in every project.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from ._adapters.onnx import Graph as Graph
-    from ._adapters.onnx import OnnxAdapter as OnnxAdapter
-    from ._adapters.onnxruntime import OnnxRuntimeAdapter as OnnxRuntimeAdapter
-    from ._adapters.tensorrt import TensorRTAdapter as TensorRTAdapter
-    from ._backend import Adapter as Adapter
-    from ._backend import Arithmetic as Arithmetic
-    from ._backend import Backend as Backend
-    from ._backend import Implementation as Implementation
-    from ._backend import KnownFailure as KnownFailure
-    from ._backend import NotRun as NotRun
-    from ._backend import Unsupported as Unsupported
-    from ._case import Case as Case
-    from ._check import check as check
-    from ._draw import Draw as Draw
-    from ._dtypes import Array as Array
-    from ._errors import UsageError as UsageError
-    from ._errors import require as require
-    from ._functions import register_export as register_export
-    from ._functions import torch_function as torch_function
-    from ._model_check import check_model as check_model
-    from ._native import NativeLibrary as NativeLibrary
-    from ._operator import Attribute as Attribute
-    from ._operator import Input as Input
-    from ._operator import Operator as Operator
-    from ._operator import Output as Output
-    from ._registry import implements as implements
-    from ._registry import register as register
-    from ._rounding import as_stored as as_stored
-    from ._rounding import rounded as rounded
-    from ._rounding import slack as slack
-    from ._signature import signature as signature
-    from ._suite import suite as suite
-    from ._torch_reference import torch_reference as torch_reference
-
 _EXPORTS = {
-    "_adapters.onnx": ("Graph", "OnnxAdapter"),
-    "_adapters.onnxruntime": ("OnnxRuntimeAdapter",),
-    "_backend": (
-        "Adapter",
-        "Arithmetic",
-        "Backend",
-        "Implementation",
-        "KnownFailure",
-        "NotRun",
-        "Unsupported",
-    ),
-    "_case": ("Case",),
-    "_check": ("check",),
-    "_draw": ("Draw",),
-    "_dtypes": ("Array",),
-    "_errors": ("UsageError", "require"),
-    "_adapters.tensorrt": ("TensorRTAdapter",),
-    "_functions": ("register_export", "torch_function"),
-    "_model_check": ("check_model",),
-    "_signature": ("signature",),
-    "_torch_reference": ("torch_reference",),
-    "_native": ("NativeLibrary",),
-    "_operator": ("Attribute", "Input", "Operator", "Output"),
-    "_registry": ("implements", "register"),
-    "_rounding": ("as_stored", "rounded", "slack"),
-    "_suite": ("suite",),
+    "_api.check": "check",
+    "_api.check_model": "check_model",
+    "_api.functions": "register_export torch_function",
+    "_api.suite": "suite",
+    "_backends.native": "NativeLibrary",
+    "_backends.onnx": "Graph OnnxAdapter",
+    "_backends.onnxruntime.adapter": "OnnxRuntimeAdapter",
+    "_backends.tensorrt.adapter": "TensorRTAdapter",
+    "_cases.draw": "Draw",
+    "_cases.signature": "signature",
+    "_run.registry": "implements register",
+    "_spec.backend": "Adapter Backend Implementation NotRun",
+    "_spec.case": "Case",
+    "_spec.declarations": "Arithmetic KnownFailure Unsupported",
+    "_spec.dtypes": "Array",
+    "_spec.errors": "UsageError require",
+    "_spec.operator": "Attribute Input Operator Output",
+    "_spec.torch_reference": "torch_reference",
+    "_verdict.rounding": "as_stored rounded slack",
 }
-_MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
+_MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:
+    from ._api.check import check as check
+    from ._api.check_model import check_model as check_model
+    from ._api.functions import register_export as register_export
+    from ._api.functions import torch_function as torch_function
+    from ._api.suite import suite as suite
+    from ._backends.native import NativeLibrary as NativeLibrary
+    from ._backends.onnx.adapter import OnnxAdapter as OnnxAdapter
+    from ._backends.onnx.graph import Graph as Graph
+    from ._backends.onnxruntime.adapter import OnnxRuntimeAdapter as OnnxRuntimeAdapter
+    from ._backends.tensorrt.adapter import TensorRTAdapter as TensorRTAdapter
+    from ._cases.draw import Draw as Draw
+    from ._cases.signature import signature as signature
+    from ._run.registry import implements as implements
+    from ._run.registry import register as register
+    from ._spec import Adapter as Adapter
+    from ._spec import Arithmetic as Arithmetic
+    from ._spec import Array as Array
+    from ._spec import Attribute as Attribute
+    from ._spec import Backend as Backend
+    from ._spec import Case as Case
+    from ._spec import Implementation as Implementation
+    from ._spec import Input as Input
+    from ._spec import KnownFailure as KnownFailure
+    from ._spec import NotRun as NotRun
+    from ._spec import Operator as Operator
+    from ._spec import Output as Output
+    from ._spec import Unsupported as Unsupported
+    from ._spec.errors import UsageError as UsageError
+    from ._spec.errors import require as require
+    from ._spec.torch_reference import torch_reference as torch_reference
+    from ._verdict.rounding import as_stored as as_stored
+    from ._verdict.rounding import rounded as rounded
+    from ._verdict.rounding import slack as slack
+else:
     __all__ = sorted(_MODULES)
 
     def __getattr__(name: str) -> Any:

@@ -9,13 +9,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ._errors import UsageError, require_known
-from ._settings import PROFILES, Settings
+from ._run.settings import PROFILES, Settings
 
 if TYPE_CHECKING:
-    from ._operator import Operator
-    from ._registry import Registry
-    from ._replay import Saved
+    from ._api.replay import Saved
+    from ._spec import Operator, Registry
 
 app = typer.Typer(
     help="Check that operators compute the same function, and gradients, in every runtime.",
@@ -48,7 +46,7 @@ def _before_any_command(plugins: Plugins = None) -> None:
 
 
 def _load(plugins: Names) -> "Registry":
-    from ._registry import load_registry
+    from ._run.registry import load_registry
 
     registry = load_registry([*_shared_plugins, *(plugins or [])])
     for module, error in registry.broken_plugins.items():
@@ -86,8 +84,9 @@ def run(
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     import pytest
 
-    from ._checks import CHECKS
-    from ._dtypes import DTYPES
+    from ._run.checks import CHECKS
+    from ._spec.dtypes import DTYPES
+    from ._spec.errors import UsageError
 
     registry = _load(plugins)
     options: dict[str, Iterable[object]] = {
@@ -119,7 +118,15 @@ def run(
         [
             str(packaged / "conformance.py"),
             *("-c", str(packaged / "pytest.ini"), "--noconftest", "--import-mode=importlib"),
-            *("-p", "opconform._plugin", "-p", "no:cacheprovider", "--assert=plain", "-q", "-rN"),
+            *(
+                "-p",
+                "opconform._pytest.plugin",
+                "-p",
+                "no:cacheprovider",
+                "--assert=plain",
+                "-q",
+                "-rN",
+            ),
             *arguments,
         ]
     )
@@ -130,6 +137,8 @@ def run(
 
 
 def _known(kind: str, names: Names, valid: Iterable[str]) -> list[str]:
+    from ._spec.errors import require_known
+
     for name in names or []:
         require_known(kind, name, valid)
     return names or []
@@ -140,7 +149,7 @@ def replay(
     files: Files, backends: Backends = None, unpinned: Unpinned = False, plugins: Plugins = None
 ) -> None:
     """Run golden files, saved failures or JSON vectors."""
-    from ._replay import read_saved
+    from ._api.replay import read_saved
 
     registry = _load(plugins)
     names = list(dict.fromkeys(_known("backend", backends, registry.backends) or registry.backends))
@@ -150,30 +159,20 @@ def replay(
 def _replay_all(
     registry: "Registry", cases: Sequence["Saved"], backends: Sequence[str], settings: Settings
 ) -> None:
-    from . import _replay
-    from ._failures import save_files
-    from ._results import FAILING
-    from ._session import Session
+    from ._api.replay import replay_all
+    from ._run.outcome import decide
 
-    counts: Counter[str] = Counter()
-    compared = 0
-    with Session(registry, settings) as session:
-        for saved in cases:
-            _replay.require_usable(session, saved)
-        for saved in cases:
-            for name in backends:
-                result = _replay.replay(session, saved, registry.backend(name))
-                if result.failure:
-                    save_files(result.failure.files, settings.failure_folder)
-                counts["failed" if result.status in FAILING else result.status] += 1
-                compared += result.cases
-                message = f": {result.message}" if result.message else ""
-                print(f"{result.status}: {result.op} {saved.case.name} on {name}{message}")
-    skipped = counts.total() - counts["passed"] - counts["failed"]
-    if not (compared or counts["built"]):
-        print("FAILED: nothing was compared or built")
-    print(f"{counts['passed']} passed, {counts['failed']} failed, {skipped} skipped")
-    raise typer.Exit(1 if counts["failed"] or not (compared or counts["built"]) else 0)
+    records = []
+    for saved, result in replay_all(registry, cases, backends, settings):
+        records.append(result.record())
+        message = f": {result.message}" if result.message else ""
+        print(f"{result.status}: {result.op} {saved.case.name} on {result.backend}{message}")
+    outcome = decide(records)
+    for problem in outcome.problems:
+        print(f"FAILED: {problem}")
+    passed, failed = sum(record["status"] == "passed" for record in records), len(outcome.failing)
+    print(f"{passed} passed, {failed} failed, {len(records) - passed - failed} skipped")
+    raise typer.Exit(0 if outcome.ok else 1)
 
 
 def _with_golden(registry: "Registry", names: Names) -> list["Operator"]:
@@ -185,8 +184,9 @@ def _with_golden(registry: "Registry", names: Names) -> list["Operator"]:
 @golden_app.command()
 def verify(operators: Operators = None, plugins: Plugins = None) -> None:
     """Check that the references still give what the golden files hold."""
-    from ._casefile import golden_folder, read_golden
-    from ._replay import Saved
+    from ._api.replay import Saved
+    from ._files import golden_folder, read_golden
+    from ._spec.errors import UsageError
 
     registry = _load(plugins)
     cases = []
@@ -204,16 +204,16 @@ def update(
     operators: Operators = None, overwrite: Overwrite = False, plugins: Plugins = None
 ) -> None:
     """Add the missing golden files, computed by the reference."""
-    from . import _golden
-    from ._registry import load_registry
+    from ._run import golden
+    from ._run.registry import load_registry
 
     installed = set(load_registry().operators)
     chosen = _with_golden(_load(plugins), operators)
     if not operators:  # Whoever names none means their own, not the catalogue too.
-        chosen = _golden.writable([op for op in chosen if op.name not in installed] or chosen)
+        chosen = golden.writable([op for op in chosen if op.name not in installed] or chosen)
     counts: Counter[str] = Counter()
     for op in chosen:
-        for line in _golden.update(op, overwrite):
+        for line in golden.update(op, overwrite):
             counts[line.split()[0].rstrip(":")] += 1
             print(line)
     print(f"{counts['added']} added, {counts['changed']} changed, {counts['differs']} differ")
@@ -223,21 +223,21 @@ def update(
 @golden_app.command()
 def add(files: Files, overwrite: Overwrite = False, plugins: Plugins = None) -> None:
     """Make golden files of saved failures or JSON vectors."""
-    from . import _golden
-    from ._replay import read_saved, require_usable
-    from ._session import Session
+    from ._api.replay import read_saved, require_usable
+    from ._run import golden
+    from ._run.session import Session
 
     registry = _load(plugins)
     with Session(registry, Settings()) as session:
         for saved in read_saved(files, registry.operator):
             require_usable(session, saved)
-            print(_golden.add(registry.operator(saved.case.op), saved.case, overwrite))
+            print(golden.add(registry.operator(saved.case.op), saved.case, overwrite))
 
 
 @app.command("list")
 def list_support(plugins: Plugins = None) -> None:
     """Show which backends have which operators, and why one is unavailable."""
-    from ._support import support_lines
+    from ._run.support import support_lines
 
     print("\n".join(support_lines(_load(plugins))))
 
@@ -248,12 +248,12 @@ def merge(
     report: Annotated[Path, typer.Option(metavar="DIR", file_okay=False, help="Write it here.")],
 ) -> None:
     """Join the reports of a run's shards. A missing shard is a failure."""
-    from ._shards import merge_reports
-    from ._summary import summary_lines
+    from ._report.summary import summary_lines
+    from ._run.shards import merge_reports
 
-    records, problems = merge_reports(folders, report)
-    print("\n".join([*summary_lines(records), *(f"FAILED: {problem}" for problem in problems)]))
-    raise typer.Exit(1 if problems else 0)
+    outcome = merge_reports(folders, report)
+    print(*summary_lines(outcome.records), *(f"FAILED: {p}" for p in outcome.problems), sep="\n")
+    raise typer.Exit(0 if outcome.ok else 1)
 
 
 @app.command("cmake-dir")
@@ -269,6 +269,10 @@ def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="opconform")
-    except (UsageError, OSError) as error:
+    except (ValueError, OSError) as error:
+        from ._spec.errors import UsageError
+
+        if not isinstance(error, UsageError | OSError):
+            raise
         print(f"opconform: {error}", file=sys.stderr)
         sys.exit(2)

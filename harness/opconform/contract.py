@@ -7,17 +7,14 @@ from typing import Any
 
 import pytest
 
-from ._backend import Backend, NotRun, Runner
-from ._case import Case
-from ._checks import CHECKS
-from ._dtypes import DTYPES
-from ._errors import require_known
-from ._operator import Operator
-from ._registry import Registry, load_registry
-from ._results import Result
-from ._session import Session
-from ._settings import Settings
-from ._support import supported
+from opconform._spec import DTYPES, Case, Operator, Registry, Result, require_known
+from opconform._spec.backend import Backend, NotRun, Runner
+
+from ._run.checks import CHECKS
+from ._run.registry import load_registry
+from ._run.session import Session
+from ._run.settings import Settings
+from ._run.support import supported
 
 __all__ = ["AdapterContract"]
 

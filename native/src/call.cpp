@@ -18,22 +18,11 @@ bool names_a_gradient(std::string_view name) {
 }
 
 const char* dtype_name(int32_t dtype) {
-  switch (dtype) {
-    case OPCONFORM_FLOAT32:
-      return "float32";
-    case OPCONFORM_FLOAT64:
-      return "float64";
-    case OPCONFORM_FLOAT16:
-      return "float16";
-    case OPCONFORM_BFLOAT16:
-      return "bfloat16";
-    case OPCONFORM_INT32:
-      return "int32";
-    case OPCONFORM_INT64:
-      return "int64";
-    default:
-      return "an unknown dtype";
-  }
+#define OPCONFORM_NAME_OF(NAME, name, number, bytes) \
+  if (dtype == number) return name;
+  OPCONFORM_DTYPES(OPCONFORM_NAME_OF)
+#undef OPCONFORM_NAME_OF
+  return "an unknown dtype";
 }
 
 void widen_all(Call& call, const Tensor& tensor, float* wide) {

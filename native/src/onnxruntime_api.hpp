@@ -35,6 +35,7 @@ struct ApiBase {
   X(KernelContext_GetOutputCount, 89, Status(const void*, size_t*))                      \
   X(KernelContext_GetInput, 90, Status(const void*, size_t, void**))                     \
   X(KernelContext_GetOutput, 91, Status(void*, size_t, const int64_t*, size_t, void**))  \
+  X(ReleaseStatus, 93, void(Status))                                                     \
   X(ReleaseTensorTypeAndShapeInfo, 99, void(void*))                                      \
   X(HasSessionConfigEntry, 237, Status(const void*, const char*, int*))                  \
   X(GetSessionConfigEntry, 238, Status(const void*, const char*, char*, size_t*))

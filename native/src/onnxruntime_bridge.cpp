@@ -1,12 +1,15 @@
 // Offers every operator behind the C ABI to ONNX Runtime: roi_align is the node
-// opconform::OpconformRoiAlign, with its attributes as JSON in the string "attributes". A bool
-// tensor stands for an absent input that others follow.
+// opconform::OpconformRoiAlign, with its attributes as JSON in the string "attributes". The string
+// "absent" lists the inputs that only fill a gap, such as "[1, 3]".
+#include <algorithm>
 #include <cctype>
+#include <cstdlib>
 #include <cstring>
 #include <deque>
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -25,6 +28,7 @@ struct Kernel {
   ort::Functions api;
   const char* name;
   std::string attributes;
+  std::optional<std::vector<size_t>> absent;
 };
 
 // Throws ONNX Runtime's own status up to `guarded`, which hands it back.
@@ -62,15 +66,23 @@ OpconformTensor describe(const ort::Functions& api, void* value) {
   tensor.rank = int32_t(rank);
   check(api.GetDimensions(info, tensor.shape, rank));
   check(api.GetTensorElementType(info, &tensor.dtype));
-  if (tensor.dtype == ort::kBool) tensor.dtype = OPCONFORM_ABSENT;
   check(api.GetTensorMutableData(value, &tensor.data));
   return tensor;
 }
 
+// A node that does not list its absent inputs marks each with an empty bool vector.
+bool is_absent(const Kernel& kernel, size_t index, const OpconformTensor& input) {
+  if (kernel.absent) return std::count(kernel.absent->begin(), kernel.absent->end(), index) > 0;
+  return input.dtype == ort::kBool && input.rank == 1 && input.shape[0] == 0;
+}
+
 size_t bytes_of(const OpconformTensor& tensor) {
-  size_t bytes = 4;
-  if (tensor.dtype == OPCONFORM_FLOAT16 || tensor.dtype == OPCONFORM_BFLOAT16) bytes = 2;
-  if (tensor.dtype == OPCONFORM_FLOAT64 || tensor.dtype == OPCONFORM_INT64) bytes = 8;
+  size_t bytes = 0;
+#define OPCONFORM_SIZE_OF(NAME, name, number, size) \
+  if (tensor.dtype == number) bytes = size;
+  OPCONFORM_DTYPES(OPCONFORM_SIZE_OF)
+#undef OPCONFORM_SIZE_OF
+  if (!bytes) throw std::invalid_argument("an output has an unknown dtype");
   for (int axis = 0; axis < tensor.rank; ++axis) bytes *= tensor.shape[axis];
   return bytes;
 }
@@ -97,6 +109,7 @@ void compute(const Kernel& kernel, void* context) {
     void* value = nullptr;
     check(api.KernelContext_GetInput(context, i, &value));
     inputs.push_back(describe(api, value));
+    if (is_absent(kernel, i, inputs[i])) inputs[i].dtype = OPCONFORM_ABSENT;
   }
 
   OpconformCall call{};
@@ -126,14 +139,35 @@ void compute(const Kernel& kernel, void* context) {
   }
 }
 
+std::optional<std::string> text_attribute(const ort::Functions& api, const void* info,
+                                          const char* name) {
+  size_t size = 0;
+  if (ort::Status missing = api.KernelInfoGetAttribute_string(info, name, nullptr, &size)) {
+    api.ReleaseStatus(missing);
+    return std::nullopt;
+  }
+  std::string text(size, '\0');
+  check(api.KernelInfoGetAttribute_string(info, name, text.data(), &size));
+  return text;
+}
+
+std::vector<size_t> numbers_in(const std::string& text) {
+  std::vector<size_t> numbers;
+  char* end = nullptr;
+  for (const char* c = text.c_str(); (c = std::strpbrk(c, "0123456789")); c = end) {
+    numbers.push_back(std::strtoul(c, &end, 10));
+  }
+  return numbers;
+}
+
 ort::Status create_kernel(const ort::CustomOp* op, ort::Api table, const void* info, void** made) {
   const ort::Functions api{table};
   return guarded(api, [&] {
-    size_t size = 0;
-    check(api.KernelInfoGetAttribute_string(info, "attributes", nullptr, &size));
-    std::string attributes(size, '\0');
-    check(api.KernelInfoGetAttribute_string(info, "attributes", attributes.data(), &size));
-    *made = new Kernel{api, static_cast<const Node*>(op)->name, attributes};
+    const auto attributes = text_attribute(api, info, "attributes");
+    if (!attributes) throw std::invalid_argument("the node needs the string \"attributes\"");
+    Kernel kernel{api, static_cast<const Node*>(op)->name, *attributes, std::nullopt};
+    if (const auto text = text_attribute(api, info, "absent")) kernel.absent = numbers_in(*text);
+    *made = new Kernel(kernel);
   });
 }
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from opconform._registry import load_registry
-from opconform._session import Session
-from opconform._settings import PROFILES, Settings
-from opconform._worker import InProcess
+from opconform._process import InProcess
+from opconform._run.registry import load_registry
+from opconform._run.session import Session
+from opconform._run.settings import PROFILES, Settings
 
 REGISTRY = load_registry()
 

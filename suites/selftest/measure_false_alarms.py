@@ -5,12 +5,12 @@ import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
-from opconform._failures import save_files
-from opconform._registry import load_registry
-from opconform._results import FAILING
-from opconform._session import Session
-from opconform._settings import Settings
-from opconform._subject import Subject
+from opconform._run.failures import save_files
+from opconform._run.registry import load_registry
+from opconform._run.session import Session
+from opconform._run.settings import Settings
+from opconform._run.subject import Subject
+from opconform._spec.results import FAILING
 
 BACKENDS = ["torch", "onnxruntime", "torch_builtin", "onnxruntime_builtin"]
 

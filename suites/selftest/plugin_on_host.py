@@ -11,13 +11,13 @@ import numpy as np
 from onnx import helper
 
 from opconform import Adapter
-from opconform._adapters.onnx import build_model
-from opconform._adapters.tensorrt import TensorRTAdapter
-from opconform._dtypes import dtype_name
-from opconform._tensorrt.api import TYPE_NAMES, TYPES, trt
-from opconform._tensorrt.memory import Block, array_dtype
-from opconform._tensorrt.nodes import DOMAIN, as_plugins, kernels_of
-from opconform._tensorrt.plugin import FIELDS, Creator
+from opconform._backends.onnx import build_model
+from opconform._backends.tensorrt.adapter import TensorRTAdapter
+from opconform._backends.tensorrt.api import TYPE_NAMES, TYPES, trt
+from opconform._backends.tensorrt.memory import Block
+from opconform._backends.tensorrt.nodes import DOMAIN, as_plugins, kernels_of
+from opconform._backends.tensorrt.plugin import FIELDS, Creator
+from opconform._spec import dtype_name, numpy_dtype
 
 
 class SizeTensor(NamedTuple):
@@ -55,7 +55,7 @@ def enqueue(plugin, tensors):
     types = plugin.get_output_data_types(input_types)
     shapes = plugin.extents([tensor.shape for tensor in tensors], PlainExtents())
     assert len(types) == len(shapes) == plugin.num_outputs
-    dtypes = [array_dtype(TYPE_NAMES[kind]) for kind in types]
+    dtypes = [numpy_dtype(TYPE_NAMES[kind]) for kind in types]
 
     def resolved(shape, of_size_tensor):
         return [of_size_tensor(e) if isinstance(e, SizeTensor) else e for e in shape]

@@ -5,9 +5,9 @@ import os
 import numpy as np
 
 import opconform
-from opconform._dtypes import dtype_name, numpy_dtype
-from opconform._native import Buffer, KernelCall, encode_attributes
-from opconform._registry import load_registry
+from opconform._backends.native import Buffer, KernelCall, encode_attributes
+from opconform._run.registry import load_registry
+from opconform._spec import dtype_name, numpy_dtype
 
 LIBRARY = opconform.NativeLibrary(os.environ["SANITIZED_LIBRARY"])
 

@@ -4,8 +4,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import opconform
-from opconform._registry import load_registry
+from opconform._run.registry import load_registry
 
 HARNESS = Path(opconform.__file__).parent
 
@@ -39,6 +41,30 @@ def test_collecting_our_tests_imports_nothing_slow(pytestconfig):
 
 def test_every_public_name_loads():
     assert all(getattr(opconform, name) for name in opconform.__all__)
+
+
+def test_every_public_name_says_what_it_is():
+    public = {name: getattr(opconform, name) for name in opconform.__all__ if name != "Array"}
+    # A dataclass without a docstring is given its signature for one.
+    assert [name for name, x in public.items() if (x.__doc__ or name).startswith(name)] == []
+
+
+def test_type_checkers_see_every_public_name():
+    declared = re.findall(r" import (\w+) as \1$", Path(opconform.__file__).read_text(), re.M)
+    assert sorted(declared) == opconform.__all__
+
+
+@pytest.mark.parametrize(
+    ("pattern", "module"),
+    [
+        (r"hypothesis\.(internal|control)", "hypothesis_engine.py"),
+        (r"\btorch(\.\w+)*\._[a-zA-Z]|onnxscript\.function_libs", "private.py"),
+        (r"\.options\.get\(|\.options\[|in \w+\.options", "requests.py"),
+    ],
+    ids=["hypothesis", "torch", "options"],
+)
+def test_what_must_stay_in_one_module_does(pattern, module):
+    assert [p.name for p in HARNESS.rglob("*.py") if re.search(pattern, p.read_text())] == [module]
 
 
 def test_our_own_kernels_have_no_known_failure():

@@ -1,1 +1,1 @@
-"""The parts of the pytest plugin that only a project that uses opconform loads."""
+"""The pytest plugin. Only plugin.py loads in a project that does not use opconform."""

@@ -9,10 +9,10 @@ from typing import Any
 
 import pytest
 
-from .._errors import UsageError
-from .._results import Result, fails_run
-from .._session import Session
-from .._subject import Subject
+from opconform._run.outcome import decide
+from opconform._run.session import Session
+from opconform._run.subject import Subject
+from opconform._spec import Result, UsageError
 
 
 class ConformanceItem(pytest.Item):
@@ -45,7 +45,7 @@ class ConformanceItem(pytest.Item):
         reason = (
             result.message if result.status == "failed" else f"{result.status}: {result.message}"
         )
-        if fails_run(record, self.config.option.conform_require):
+        if not decide([record], self.config.option.conform_require, whole=False).ok:
             pytest.fail(reason, pytrace=False)
         if result.status == "known_failure":
             pytest.xfail(reason)

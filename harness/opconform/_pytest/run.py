@@ -2,26 +2,26 @@
 
 import base64
 from collections.abc import Generator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from .._checks import CHECKS
-from .._dtypes import DTYPES
-from .._errors import UsageError, require_known
-from .._failures import save_files
-from .._gpus import claim_gpu
-from .._operator import Operator
-from .._registry import load_registry
-from .._report import remove_report, write_report
-from .._results import Record, run_problems
-from .._session import Session
-from .._settings import FAILURE_FOLDER, PROFILES, Settings
-from .._shards import Shard
-from .._subject import Subject
-from .._suite import Suite
-from .._summary import summary_lines
+from opconform._api.suite import Suite
+from opconform._process import claim_gpu
+from opconform._report.json_report import remove_report, write_report
+from opconform._report.summary import summary_lines
+from opconform._run.checks import CHECKS
+from opconform._run.failures import save_files
+from opconform._run.outcome import decide
+from opconform._run.registry import load_registry
+from opconform._run.session import Session
+from opconform._run.settings import FAILURE_FOLDER, PROFILES, Settings
+from opconform._run.shards import Shard
+from opconform._run.subject import Subject
+from opconform._spec import DTYPES, Operator, Record, UsageError, require_known
+
 from .items import ConformanceItem, marked_operators, operators_of, shard_key
 
 BAD_USAGE = 2
@@ -161,10 +161,11 @@ class Run:
             return
         # A shard may rightly compare nothing; the merge looks at the whole.
         is_whole = self._shard.total == 1 and not self._misused
-        if is_whole and (self._records or option.conform_require):
-            self._problems += run_problems(self._records, option.conform_require)
+        is_whole &= bool(self._records or option.conform_require)
         if session.shouldfail or session.shouldstop:
             self._problems.append("the run was stopped early")
+        outcome = decide(self._records, option.conform_require, self._problems, whole=is_whole)
+        self._problems = list(outcome.problems)
         if self._misused:
             session.exitstatus = BAD_USAGE
         elif self._problems:
@@ -179,13 +180,8 @@ class Run:
                 "required": option.conform_require,
             }
             others = [f"the test {name} failed" for name in self.other_failures]
-            write_report(
-                self._report,
-                self._records,
-                run,
-                self._problems + others,
-                self._registry.broken_plugins,
-            )
+            outcome = replace(outcome, problems=self._problems + others)
+            write_report(self._report, outcome, run, self._registry.broken_plugins)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if not (self._records or self._problems):

@@ -13,16 +13,21 @@ extern "C" {
 
 enum { OPCONFORM_ABI_VERSION = 1, OPCONFORM_MAX_RANK = 16, OPCONFORM_MAX_OUTPUTS = 16 };
 
-/* ONNX's element type numbers. */
-enum {
-  OPCONFORM_ABSENT = 0,
-  OPCONFORM_FLOAT32 = 1,
-  OPCONFORM_INT32 = 6,
-  OPCONFORM_INT64 = 7,
-  OPCONFORM_FLOAT16 = 10,
-  OPCONFORM_FLOAT64 = 11,
-  OPCONFORM_BFLOAT16 = 16
-};
+/* X(NAME, name, ONNX's element type number, bytes). Written by scripts/generate_abi.py. */
+/* clang-format off */
+#define OPCONFORM_DTYPES(X) \
+  X(FLOAT32, "float32", 1, 4) \
+  X(FLOAT64, "float64", 11, 8) \
+  X(FLOAT16, "float16", 10, 2) \
+  X(BFLOAT16, "bfloat16", 16, 2) \
+  X(INT32, "int32", 6, 4) \
+  X(INT64, "int64", 7, 8)
+/* clang-format on */
+
+/* The dtype of a tensor: OPCONFORM_FLOAT32 and so on. */
+#define OPCONFORM_DTYPE_CONSTANT(NAME, name, number, bytes) , OPCONFORM_##NAME = number
+enum { OPCONFORM_ABSENT = 0 OPCONFORM_DTYPES(OPCONFORM_DTYPE_CONSTANT) };
+#undef OPCONFORM_DTYPE_CONSTANT
 
 /* Where an output extent comes from, for hosts that trace symbolic shapes. A value from 0 up is
  * input * OPCONFORM_MAX_RANK + axis: the extent is a copy of that one. */

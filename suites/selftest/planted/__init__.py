@@ -48,7 +48,9 @@ class Fault:
         """With default settings, unless it needs a check that is not a default one."""
         kernel = functools.partial(self.kernel, opconform.torch_function(self.op))
         if self.check == "export":
-            importlib.import_module("opconform._torch.exported")  # Once, not in each worker.
+            importlib.import_module(
+                "opconform._backends.torch.exported"
+            )  # Once, not in each worker.
         checks = [self.check] if self.check in ("invalid", "export") else None
         return opconform.check(
             self.op, kernel, dtypes=[self.dtype], seed=seed, checks=checks, shrink=shrink

@@ -1,0 +1,239 @@
+"""An operator described by nothing but a reference and example calls."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from opconform._backends.torch.tensors import to_numpy
+from opconform._cases.near_examples import Example, NearExamples
+from opconform._spec import Attribute, Input, Operator, Output, as_list
+from opconform._spec.dtypes import DTYPES, FLOATS, Array, dtype_name, is_float, widen
+from opconform._spec.errors import DescriptionError, InvalidInput, UsageError, describe_error
+from opconform._spec.torch_reference import TorchReference
+
+Function = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Described:
+    op: Operator
+    kernel: Function  # Called as the operator's implementations are.
+    dtypes: list[str]  # Those of the examples.
+    notes: list[str]
+
+
+def describe(reference: Function, kernel: Function, examples: Sequence[Any]) -> Described:
+    name = getattr(reference, "__name__", "")
+    name = name if name.isidentifier() else "reference"
+    positional, calls = _read_calls(reference, examples)
+    input_names = [key for key in calls[0] if any(_is_tensor(call[key]) for call in calls)]
+    if not input_names:
+        raise UsageError("an example needs a torch tensor or a numpy array")
+    attrs = [_attribute(key, [c[key] for c in calls]) for key in calls[0] if key not in input_names]
+    tuples = [attr.name for attr in attrs if any(isinstance(c[attr.name], tuple) for c in calls)]
+    arrays = [{key: _array(key, call[key]) for key in input_names} for call in calls]
+    dtypes = [_tested_dtype(inputs) for inputs in arrays]
+    known = [
+        Example(
+            {key: None if x is None else widen(x) for key, x in inputs.items()},
+            {attr.name: attr.coerce(call[attr.name]) for attr in attrs},
+        )
+        for inputs, call in zip(arrays, calls)
+    ]
+
+    def as_written(function: Function, updated: Sequence[str] = ()) -> Function:
+        return _as_written(function, input_names, positional, tuples, list(updated))
+
+    kinds = (
+        ["torch", "numpy"] if any(map(torch.is_tensor, calls[0].values())) else ["numpy", "torch"]
+    )
+    if isinstance(reference, TorchReference):
+        reference, kinds = reference.function, ["torch"]
+    kind, outputs, unreturned = _try_reference(name, as_written(reference), known, kinds)
+    function = _rejecting(as_written(reference, unreturned))
+    function = TorchReference(function) if kind == "torch" else function
+
+    marked = {k for call in calls for k, x in call.items() if getattr(x, "requires_grad", False)}
+    fixed = {
+        key: _fixed_dtype(key, [inputs[key] for inputs in arrays], dtypes) for key in input_names
+    }
+    outputs = [Output(out.name, dtype=fixed.get(out.name, out.dtype)) for out in outputs]
+    is_real = (outputs[0].dtype or dtypes[0]) in FLOATS
+    generator = NearExamples(function, known)
+    op = Operator(
+        name,
+        inputs=[
+            Input(
+                key,
+                grad=is_real and key in (marked or input_names),
+                dtype=fixed[key],
+                optional=any(inputs[key] is None for inputs in arrays),
+            )
+            for key in input_names
+        ],
+        outputs=outputs,
+        attrs=attrs,
+        reference=function,
+        generator=generator,
+        dtypes=FLOATS if dtypes[0] in FLOATS else list(dict.fromkeys(dtypes)),
+    )
+    notes = [f"the reference was run with {kind}", *generator.notes()]
+    return Described(op, as_written(kernel, unreturned), list(dict.fromkeys(dtypes)), notes)
+
+
+def _read_calls(
+    reference: Function, examples: Sequence[Any]
+) -> tuple[list[str], list[dict[str, Any]]]:
+    """The names of the positional arguments, and all of each example's arguments by name."""
+    if not isinstance(examples, list) or not examples:
+        raise UsageError("examples must be a list of calls, such as [(x, weight, {'eps': 1e-5})]")
+    calls, forms = [], set()
+    for example in examples:
+        args = list(example) if isinstance(example, tuple | list) else [example]
+        keywords = args.pop() if args and isinstance(args[-1], Mapping) else {}
+        positional = _parameter_names(reference, len(args))
+        calls.append({**dict(zip(positional, args)), **keywords})
+        forms.add((len(args), frozenset(keywords)))
+    if len(forms) > 1:
+        raise UsageError("every example must pass the same arguments, in the same way")
+    return positional, calls
+
+
+def _parameter_names(function: Function, count: int) -> list[str]:
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except ValueError:  # Written in C.
+        parameters = []
+    names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD][:count]
+    return names + [f"argument_{i}" for i in range(len(names), count)]
+
+
+def _is_tensor(value: object) -> bool:
+    return isinstance(value, torch.Tensor | np.ndarray)
+
+
+def _array(name: str, value: Any) -> Array | None:
+    if value is None:
+        return None
+    if not _is_tensor(value) or str(value.dtype).removeprefix("torch.") not in DTYPES:
+        found = getattr(value, "dtype", type(value).__name__)
+        raise UsageError(f"{name} must be a tensor of {', '.join(DTYPES)}, not {found}")
+    return np.array(to_numpy(value) if torch.is_tensor(value) else value)
+
+
+def _attribute(name: str, values: Sequence[Any]) -> Attribute:
+    given = [np.asarray(value) for value in values if value is not None]
+    kinds = {(array.dtype.kind, array.ndim) for array in given} or {("i", 0)}
+    types: Mapping[Any, Any] = {
+        ("b", 0): bool,
+        ("U", 0): str,
+        ("i", 0): int | float,
+        ("f", 0): int | float,
+        ("i", 1): list[int],
+        ("f", 1): list[float],
+    }
+    found = {types.get(kind) for kind in kinds}
+    if len(found) > 1 or None in found:
+        raise UsageError(
+            f"{name} must be a tensor, a number, a string or a list of numbers, of one kind in all "
+            "examples: bind anything else with functools.partial"
+        )
+    return Attribute(name, found.pop(), None)
+
+
+def _tested_dtype(inputs: Mapping[str, Array | None]) -> str:
+    present = [x for x in inputs.values() if x is not None]
+    return dtype_name(next(filter(is_float, present), present[0]))
+
+
+def _fixed_dtype(name: str, arrays: Sequence[Array | None], tested: Sequence[str]) -> str | None:
+    """None for an input that follows the dtype under test."""
+    pairs = [(dtype_name(x), dtype) for x, dtype in zip(arrays, tested) if x is not None]
+    if all(own == dtype for own, dtype in pairs):
+        return None
+    if len({own for own, _ in pairs}) > 1:
+        raise UsageError(f"{name} must have one dtype in all examples, or that of the first input")
+    return pairs[0][0]
+
+
+def _as_written(
+    function: Function,
+    input_names: list[str],
+    positional: list[str],
+    tuples: list[str],
+    updated: list[str],
+) -> Function:
+    """Passes each argument as the examples do, and returns the `updated` inputs too."""
+
+    def call(*inputs: Any, **attrs: Any) -> Any:
+        named = dict(zip(input_names, inputs)) | attrs
+        named |= {name: tuple(named[name]) for name in tuples if named[name] is not None}
+        changed = [named[name] for name in updated]
+        result = function(*[named.pop(name) for name in positional], **named)
+        return [*as_list(result), *changed]
+
+    return call
+
+
+def _rejecting(reference: Function) -> Function:
+    """Once it has taken the examples, whatever a reference raises on counts as forbidden."""
+
+    def call(*inputs: Any, **attrs: Any) -> Any:
+        try:
+            return reference(*inputs, **attrs)
+        except Exception as error:
+            raise InvalidInput(describe_error(error)) from error
+
+    return call
+
+
+def _try_reference(
+    name: str, reference: Function, examples: Sequence[Example], kinds: Sequence[str]
+) -> tuple[str, list[Output], list[str]]:
+    """The kind of tensor that it takes, its outputs, and the inputs that it updates unreturned."""
+    errors = []
+    for kind in kinds:
+        try:
+            found = [_outputs(reference, example, kind) for example in examples]
+        except Exception as error:
+            errors.append(f"with {kind}, {describe_error(error)}")
+        else:
+            return kind, *max(found, key=lambda pair: len(pair[0]))
+    problem = f"its reference fails on an example in float64: {'; '.join(errors)}"
+    raise DescriptionError(name, problem)
+
+
+def _outputs(reference: Function, example: Example, kind: str) -> tuple[list[Output], list[str]]:
+    def fresh(array: Array) -> Any:
+        if kind == "numpy":
+            return array.copy()
+        # numpy's functions take a torch tensor too, but not one that needs a gradient.
+        return torch.tensor(array, requires_grad=is_float(array)).clone()
+
+    def plain(value: Any) -> Array:
+        if torch.is_tensor(value) != (kind == "torch"):
+            raise TypeError(f"it returned a {type(value).__name__}")
+        return to_numpy(value) if kind == "torch" else np.asarray(value)
+
+    inputs = {key: None if x is None else fresh(x) for key, x in example.inputs.items()}
+    with np.errstate(all="ignore"):
+        returned = as_list(reference(*inputs.values(), **example.attrs))
+    updated = {
+        id(inputs[key]): key
+        for key, before in example.inputs.items()
+        if before is not None and plain(inputs[key]).tobytes() != before.tobytes()
+    }
+    outputs = []
+    for number, value in enumerate(returned):
+        name = updated.pop(id(value), "result" if len(returned) == 1 else f"result_{number}")
+        dtype = dtype_name(plain(value))
+        if dtype not in DTYPES:
+            raise TypeError(f"it returned {dtype} values")
+        outputs.append(Output(name, dtype=None if dtype in FLOATS else dtype))
+    if not (outputs or updated):
+        raise TypeError("it returned nothing and updated no input")
+    return outputs + [Output(key) for key in updated.values()], list(updated.values())

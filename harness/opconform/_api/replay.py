@@ -1,0 +1,91 @@
+"""Running cases from files: golden files, saved failures and JSON vectors."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from opconform._files import SUFFIX, read_case, read_vectors
+from opconform._process import Died, Raised
+from opconform._run.checks import CHECKS
+from opconform._run.failures import save_files
+from opconform._run.session import Session
+from opconform._run.settings import Settings
+from opconform._run.subject import Subject
+from opconform._spec import Backend, Case, Invalid, Operator, Registry, Result
+from opconform._spec.errors import UsageError, require_known
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A case that was read from a file, and the check that it belongs to."""
+
+    path: Path
+    case: Case
+    check: str
+
+
+def read_saved(paths: Iterable[Path], find_operator: Callable[[str], Operator]) -> list[Saved]:
+    """A folder stands for the case files under it."""
+    saved = []
+    for given in paths:
+        files = sorted(given.rglob(f"*{SUFFIX}")) if given.is_dir() else [given]
+        if not files:
+            raise UsageError(f"{given}: this folder has no {SUFFIX} file")
+        for path in files:
+            if path.suffix.lower() == SUFFIX:
+                case, check = read_case(path, find_operator)
+                require_known(f"check in {path}:", check, CHECKS)
+                saved.append(Saved(path, case, check))
+            else:
+                saved += [Saved(path, case, "golden") for case in read_vectors(path, find_operator)]
+    return saved
+
+
+def require_usable(session: Session, saved: Saved) -> None:
+    """Runs the reference in a worker first, since a small file can ask for a huge result."""
+    case, reference = saved.case, session.registry.backend("reference")
+    if Invalid.of(case):
+        return
+    where = f"{saved.path}: {case.name}"
+    forward = _forward_only(case)
+    try:
+        outputs = session.worker(reference).call(reference.name, case.op, forward)[-1]
+    except (Died, Raised) as error:
+        raise UsageError(f"{where}: the reference cannot take it: {error}") from error
+    shape = next(iter(outputs.values())).shape
+    if case.cotangent is not None and case.cotangent.shape != shape:
+        given = list(case.cotangent.shape)
+        raise UsageError(f"{where}: the cotangent has shape {given}, but the output {list(shape)}")
+
+
+def replay_all(
+    registry: Registry, cases: Sequence[Saved], backends: Sequence[str], settings: Settings
+) -> Iterator[tuple[Saved, Result]]:
+    """Runs each case on each backend, and saves the failures. Nothing runs if one is unusable."""
+    with Session(registry, settings) as session:
+        for saved in cases:
+            require_usable(session, saved)
+        for saved, name in itertools.product(cases, backends):
+            result = replay(session, saved, registry.backend(name))
+            if result.failure:
+                save_files(result.failure.files, settings.failure_folder)
+            yield saved, result
+
+
+def replay(session: Session, saved: Saved, backend: Backend) -> Result:
+    case = saved.case
+    subject = Subject(session.registry, session.registry.operator(case.op), backend, case.dtype)
+    outputs_only = (
+        saved.check != "gradients" and case.cotangent is not None and not subject.has_gradients
+    )
+    if outputs_only:
+        case = _forward_only(case)
+    result = session.result(subject.op, backend, case.dtype, saved.check, [case])
+    if outputs_only and result.cases:
+        result.notes.append("outputs only: it has no gradients")
+    return result
+
+
+def _forward_only(case: Case) -> Case:
+    return replace(case, cotangent=None, history=tuple(map(_forward_only, case.history)))

@@ -1,0 +1,1 @@
+"""ncnn. All but adapter.py import it, so only a worker imports them."""

@@ -1,0 +1,88 @@
+"""ncnn on the CPU, layer by layer: our kernels as a custom layer, and its own layers."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from opconform._backends.native import NativeLibrary, encode_attributes
+from opconform._spec import Adapter, Backend, Case, Guarded, NotRun, Operator, Runner
+from opconform._spec.dtypes import TABLE, Array
+
+MAT_AXES = 4
+
+
+class KernelAdapter(Adapter):
+    """Runs a NativeLibrary's kernels as a custom layer of ncnn."""
+
+    requires = ("ncnn",)
+    dtypes = tuple(row.name for row in TABLE if row.size > 1)  # It travels as words.
+    checks = ("gradients",)
+
+    def unavailable(self, call: NativeLibrary) -> str | None:
+        return call.unavailable()
+
+    def prepare(self, call: NativeLibrary, op: Operator, case: Case) -> Runner | NotRun:
+        from .kernel_net import kernel_net
+
+        attributes = encode_attributes(case.attrs)
+        forward = kernel_net(call, op.name, attributes)
+        backward = kernel_net(call, f"{op.name}_grad", attributes)
+        outputs = forward.plan(op.arguments(case.inputs))
+        shapes = [x.shape for x in case.tensors.values()] + [output.shape for output in outputs]
+        if any(len(shape) > MAT_AXES for shape in shapes):
+            return NotRun("unsupported", "a Mat has at most four axes")
+
+        def run(case: Case) -> list[Array]:
+            inputs = op.arguments(case.inputs)
+            results = forward(inputs)
+            if op.gradient_dtypes(case):
+                results += backward([*inputs, case.cotangent])
+            return results
+
+        return run
+
+
+class LayerAdapter(Adapter):
+    """Runs ncnn's own layers. A `call` is a function of `layer`, the inputs and the attributes.
+
+    `layer(type, params, *inputs, weights=())` runs one layer on arrays, and gives its output.
+    """
+
+    requires = ("ncnn",)
+    dtypes = ("float32",)
+    checks = ("memory",)
+
+    def prepare(self, call: Callable[..., Any], op: Operator, case: Case) -> Runner:
+        from .mats import GuardedMat, from_mat, to_mat
+        from .net import Net, Params, param_text
+
+        load = functools.cache(Net)
+        guard = Guarded.of(case)
+
+        def layer(
+            kind: str, params: Params, *inputs: Array, weights: Sequence[Array] = ()
+        ) -> Array:
+            content = b"".join(np.asarray(tensor, np.float32).tobytes() for tensor in weights)
+            net = load(param_text(kind, params, len(inputs), 1), content)
+            guarded = {
+                i: GuardedMat(x, guard.guard) for i, x in enumerate(inputs) if guard and x.ndim > 2
+            }
+            mats = [guarded[i].mat if i in guarded else to_mat(x) for i, x in enumerate(inputs)]
+            output = from_mat(net.run(mats)[0], "float32")
+            for mat in guarded.values():
+                mat.require_untouched()
+            return output
+
+        def run(case: Case) -> Sequence[Array]:
+            outputs = call(layer, *op.arguments(case.inputs), **case.attrs)
+            return [outputs] if isinstance(outputs, np.ndarray) else outputs
+
+        return run
+
+
+BACKENDS = [
+    Backend("ncnn", KernelAdapter(), ["native"], own_code=True),
+    Backend("ncnn_builtin", LayerAdapter(), ["ncnn"]),
+]

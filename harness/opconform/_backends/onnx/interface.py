@@ -1,0 +1,75 @@
+"""What is asked of an ONNX model, apart from its values."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import onnx
+
+from opconform._spec import Array
+
+DynamicAxes = Mapping[str, Mapping[int, str]]
+
+
+@dataclass(frozen=True)
+class Interface:
+    """None leaves a part open."""
+
+    input_names: Sequence[str]
+    output_names: Sequence[str]
+    dynamic_axes: DynamicAxes = field(default_factory=dict)
+    opset: int | None = None
+    keep_initializers_as_inputs: bool | None = None
+
+
+def numbered_axes(name: str, axes: Sequence[int]) -> dict[int, str]:
+    return {axis: f"{name}_{axis}" for axis in axes}
+
+
+def fed_inputs(model: onnx.ModelProto) -> list[str]:
+    initializers = {tensor.name for tensor in model.graph.initializer}
+    return [value.name for value in model.graph.input if value.name not in initializers]
+
+
+def interface_problem(model: onnx.ModelProto, wanted: Interface) -> str | None:
+    try:
+        onnx.checker.check_model(model, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        return f"onnx.checker rejects the model: {str(error).strip()}"
+    opset = next((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), None)
+    if None not in (opset, wanted.opset) and opset != wanted.opset:
+        return f"the model has opset {opset}, not {wanted.opset}"
+    if (names := fed_inputs(model)) != list(wanted.input_names):
+        lost = " (unused, or frozen into a constant?)" * (len(names) < len(wanted.input_names))
+        return f"the model's inputs are {names}, not {list(wanted.input_names)}{lost}"
+    if (names := [value.name for value in model.graph.output]) != list(wanted.output_names):
+        return f"the model's outputs are {names}, not {list(wanted.output_names)}"
+    inputs = {value.name for value in model.graph.input}
+    for tensor in model.graph.initializer:
+        if wanted.keep_initializers_as_inputs not in (None, tensor.name in inputs):
+            kept = "is" if tensor.name in inputs else "is not"
+            return f"the initializer {tensor.name} {kept} among the model's inputs"
+    for value in model.graph.input:
+        shape = _declared_shape(value)
+        for axis in wanted.dynamic_axes.get(value.name, ()):
+            if shape and isinstance(shape[axis], int):
+                return f"axis {axis} of {value.name} is frozen at {shape[axis]}"
+    return None
+
+
+def shape_problem(model: onnx.ModelProto, outputs: Sequence[Array]) -> str | None:
+    """ONNX Runtime only warns of an output that is not as declared. Other runtimes rely on it."""
+    for value, output in zip(model.graph.output, outputs):
+        shape = _declared_shape(value)
+        if shape is not None and not (
+            len(shape) == output.ndim
+            and all(isinstance(a, str) or a == b for a, b in zip(shape, output.shape))
+        ):
+            return f"the model declares {value.name} as {shape}, but it is {list(output.shape)}"
+    return None
+
+
+def _declared_shape(value: onnx.ValueInfoProto) -> list[int | str] | None:
+    tensor = value.type.tensor_type
+    if not tensor.HasField("shape"):
+        return None
+    return [d.dim_value if d.HasField("dim_value") else d.dim_param for d in tensor.shape.dim]

@@ -1,0 +1,1 @@
+"""The reference itself, as a runtime."""

@@ -1,0 +1,1 @@
+"""PyTorch, eager and exported. Nothing here imports torch before it is wanted."""

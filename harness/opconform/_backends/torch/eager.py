@@ -1,0 +1,82 @@
+"""Running a function of torch tensors on a case."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+
+from opconform._backends.buffers import place, require_untouched
+from opconform._spec import Array, Case, Guarded, Operator, SideStream
+
+from .guards import guarded_allocations
+from .streams import behind_a_slow_producer
+from .tensors import to_numpy, view_on
+
+Function = Callable[..., Any]
+
+
+class Call:
+    """The forward pass runs at once, and the backward pass only when the results are read.
+
+    So other calls can come between the two, as they do in a network.
+    """
+
+    def __init__(self, function: Function, op: Operator, case: Case, device: str) -> None:
+        self._op, self._case = op, case
+        self._guard = guarded.guard if (guarded := Guarded.of(case)) else None
+        self._buffers: dict[str, tuple[torch.Tensor, bytes]] = {}
+        self._tensors: dict[str, torch.Tensor] = {}
+        for name, array in case.tensors.items():
+            placed = place(array, case.layouts.get(name), self._guard)
+            buffer, self._tensors[name] = view_on(placed, device)
+            self._buffers[name] = buffer, placed.buffer.tobytes()
+        names = [] if case.cotangent is None else op.differentiable(case)
+        self._leaves = [self._tensors[name].requires_grad_() for name in names]
+        inputs = {name: self._tensors[name] for name in case.inputs}
+        for name in inputs.keys() & op.output_dtypes(case):
+            del self._buffers[name]
+            if inputs[name].requires_grad:
+                inputs[name] = inputs[name].clone()  # Autograd forbids updating a leaf.
+        with torch.enable_grad(), self._conditions():
+            returned = function(*op.arguments(inputs), **case.attrs)
+        self._outputs = collect_outputs(op, returned, inputs)
+
+    def results(self) -> Iterator[Array]:
+        results = [*self._outputs, *self._gradients()]
+        for name, (buffer, before) in self._buffers.items():
+            require_untouched(name, to_numpy(buffer), before, self._guard)
+        yield from map(to_numpy, results)
+
+    def _conditions(self) -> AbstractContextManager[None]:
+        if SideStream.of(self._case):
+            return behind_a_slow_producer([buffer for buffer, _ in self._buffers.values()])
+        return guarded_allocations(self._guard) if self._guard else nullcontext()
+
+    def _gradients(self) -> list[torch.Tensor]:
+        output = self._outputs[0]
+        cotangent = self._tensors.get("cotangent")
+        # A wrong shape is better reported by the verdict on the outputs than by autograd.
+        if cotangent is None or not output.requires_grad or output.shape != cotangent.shape:
+            return [torch.zeros_like(leaf) for leaf in self._leaves]
+        with self._conditions():
+            gradients = torch.autograd.grad(output, self._leaves, cotangent, allow_unused=True)
+        return [torch.zeros_like(x) if g is None else g for x, g in zip(self._leaves, gradients)]
+
+
+def collect_outputs(
+    op: Operator, returned: Any, inputs: Mapping[str, torch.Tensor]
+) -> list[torch.Tensor]:
+    names = [output.name for output in op.outputs]
+    fresh = [name for name in names if name not in inputs]
+    values = list(returned) if isinstance(returned, tuple | list) else [returned]
+    if returned is None and not fresh:
+        values = []
+    if len(values) not in (len(names), len(fresh)):
+        raise ValueError(f"returned {len(values)} outputs, expected {', '.join(names)}")
+    for value in values:
+        if not isinstance(value, torch.Tensor):
+            raise TypeError(f"returned a {type(value).__name__} where a tensor is expected")
+    # What is updated in place is read from the input, whether or not it was returned too.
+    found = dict(zip(names if len(values) == len(names) else fresh, values)) | dict(inputs)
+    return [found[name] for name in names]

@@ -1,0 +1,103 @@
+"""A failed case as a script for torch."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from opconform._backends.buffers import place
+from opconform._backends.native import NativeLibrary
+from opconform._spec import Array, Case, Operator, Verdict, cast, dtype_name, widen
+from opconform._spec.requests import Invalid, asks_only_for
+from opconform._verdict import expected_results
+
+from .source import NoSource, Source
+
+KERNEL = "kernel_under_test"
+
+
+def torch_script(
+    call: object, op: Operator, case: Case, verdict: Verdict, device: str, plugins: Sequence[str]
+) -> str | None:
+    """None where a script would not show the failure, or the kernel cannot be written down."""
+    if case.history or not asks_only_for(case, Invalid) or (case.stored and case.stored.atol):
+        return None
+    if isinstance(call, NativeLibrary):
+        imports = [f"import {module}" for module in ("opconform", *plugins)]
+        definitions = [f"{KERNEL} = opconform.torch_function({op.name!r})"]
+    else:
+        try:
+            source = Source(KERNEL, call)
+        except NoSource:
+            return None
+        imports, definitions = source.imports, source.definitions
+    body = [
+        "tensors = {",
+        *(f"    {name!r}: {_tensor(case, name, device)}," for name in case.tensors),
+        "}",
+        *_call_lines(op, case),
+        *_verdict_lines(op, case, verdict),
+    ]
+    # Python reads an encoding from a comment in the first two lines, so no message goes there.
+    heading = f"{op.name} in {case.dtype}\nfailed with:\n{verdict.problem}"
+    parts = [
+        "\n".join(f"# {repr(line)[1:-1]}" for line in heading.split("\n")),
+        "\n".join(dict.fromkeys(["from math import inf, nan", "import torch", *imports])),
+        *definitions,
+        "\n".join(body),
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def _tensor(case: Case, name: str, device: str) -> str:
+    def flat(array: Array) -> str:
+        values = widen(array).ravel().tolist()
+        return f"torch.tensor({values}, dtype=torch.{dtype_name(array)}, device={device!r})"
+
+    array = case.tensors[name]
+    if name not in case.layouts:
+        return f"{flat(array)}.reshape({array.shape})"
+    placed = place(array, case.layouts[name])
+    return f"{flat(placed.buffer)}.as_strided({placed.shape}, {placed.strides}, {placed.offset})"
+
+
+def _call_lines(op: Operator, case: Case) -> list[str]:
+    """They leave the outputs, and then any gradients, in `results`."""
+    leaves = [] if case.cotangent is None else op.differentiable(case)
+    updated = [name for name in op.output_dtypes(case) if name in case.inputs]
+    arguments = [str(x) for x in op.arguments({name: f"tensors[{name!r}]" for name in case.inputs})]
+    arguments += [f"**{dict(case.attrs)!r}"] if case.attrs else []
+    lines = [f"leaves = [tensors[name].requires_grad_() for name in {leaves}]"] if leaves else []
+    lines += [
+        f"tensors[{name!r}] = tensors[{name!r}].clone()" for name in updated if name in leaves
+    ]
+    lines += [
+        f"results = {KERNEL}({', '.join(arguments)})",
+        "results = [results] if torch.is_tensor(results) else list(results or ())",
+    ]
+    for position, name in enumerate(op.output_dtypes(case)):
+        if name in updated:
+            lines.append(
+                f"results[{position}:{position} + (len(results) == {len(op.outputs)})]"
+                f" = [tensors[{name!r}]]  # Updated in place."
+            )
+    if leaves:
+        lines.append(
+            "results += torch.autograd.grad("
+            "results[0], leaves, tensors['cotangent'], materialize_grads=True)"
+        )
+    return lines
+
+
+def _verdict_lines(op: Operator, case: Case, verdict: Verdict) -> list[str]:
+    if verdict.wrong_tensor is None or verdict.shares is None or verdict.bounds is None:
+        return ["print(*results, sep='\\n')"]
+    position = list(op.result_dtypes(case)).index(verdict.wrong_tensor)
+    worst = tuple(map(int, np.unravel_index(verdict.shares.argmax(), verdict.shares.shape)))
+    expected, bound = expected_results(op, case)[position][worst], float(verdict.bounds[worst])
+    if not bound:  # A copy matches exactly, once rounded.
+        expected = widen(cast(expected, op.result_dtypes(case)[verdict.wrong_tensor]))
+    return [
+        f"got = results[{position}][{worst}].item()  # Of {verdict.wrong_tensor}.",
+        f"expected, bound = {expected.item()!r}, {bound!r}",
+        "assert got == expected or abs(got - expected) <= bound, f'got {got}, expected {expected}'",
+    ]

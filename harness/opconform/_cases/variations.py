@@ -1,0 +1,103 @@
+"""Other cases near a generated one, found by drawing again with one choice changed."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from opconform._spec import Case, is_float
+
+from .corpus import Corpus
+
+SHAPE_CHANGES = 3
+TRIES_PER_CHANGE = 4  # The search for more changes ends here, once it has found one.
+
+
+def with_history(corpus: Corpus, case: Case) -> Case:
+    """The case again, after itself, other data, other shapes and other attributes."""
+    key = ("neighbours", case.fingerprint, case.seed)
+    others = corpus.cache.remember(key, lambda: list(_neighbours(corpus, case)))
+    if case.cotangent is not None:
+        others = [corpus.with_cotangent(other) for other in others]
+    return replace(case, history=(case, *others))
+
+
+def _neighbours(corpus: Corpus, case: Case) -> Iterator[Case]:
+    """Found by drawing again with one of the generator's choices changed."""
+    rng = np.random.default_rng([case.seed, 3])
+    changed = functools.partial(_changed, corpus, rng)
+    reseeded = changed(case, 0)  # The first choice is the seed of the data.
+    if reseeded is None:
+        return
+    yield reseeded
+    reshaped, other_attrs, changes = reseeded, None, 0
+    for tries, position in enumerate(1 + rng.permutation(len(case.choices) - 1)):
+        if changes and tries >= SHAPE_CHANGES * TRIES_PER_CHANGE:
+            break
+        other = changed(reshaped, position) if changes < SHAPE_CHANGES else None
+        if other and other.attrs == case.attrs and _shapes(other) != _shapes(reshaped):
+            reshaped, changes = other, changes + 1
+        elif other_attrs is None and (other := changed(reseeded, position)):
+            other_attrs = (
+                other if other.attrs != case.attrs and _shapes(other) == _shapes(case) else None
+            )
+    yield from filter(None, (reshaped if changes else None, other_attrs))
+
+
+def with_other_shapes(
+    corpus: Corpus,
+    case: Case,
+    most_changes: int,
+    allowed: Callable[[Case], bool] = lambda other: True,
+) -> Case | None:
+    """Other data with the same attributes and ranks, and other extents where any are found."""
+
+    def output_shapes(case: Case) -> list[tuple[int, ...]]:
+        return [output.shape for output in corpus.oracle.outputs(case)]
+
+    rng = np.random.default_rng([case.seed, 4])
+    found = _changed(corpus, rng, case, 0)
+    if found is None or found.attrs != case.attrs or not allowed(found):
+        found = case
+    ranks, changes = list(map(len, output_shapes(case))), 0
+    # The values of an integer input may size an output.
+    sized = any(not is_float(tensor) for tensor in case.inputs.values())
+    for tries, position in enumerate(1 + rng.permutation(max(len(case.choices) - 1, 0))):
+        if changes and tries >= most_changes * TRIES_PER_CHANGE:
+            break
+        other = _changed(corpus, rng, found, position)
+        if not other or other.attrs != case.attrs:
+            continue
+        differs = _shapes(other) != _shapes(found) or (
+            sized and output_shapes(other) != output_shapes(found)
+        )
+        if differs and list(map(len, output_shapes(other))) == ranks and allowed(other):
+            found, changes = other, changes + 1
+        if changes == most_changes:
+            break
+    return found if found is not case and list(map(len, output_shapes(found))) == ranks else None
+
+
+def _changed(corpus: Corpus, rng: np.random.Generator, case: Case, position: int) -> Case | None:
+    from .generate import redraw
+
+    choices = list(case.choices)
+    if position >= len(choices) or not isinstance(choice := choices[position], int):
+        return None
+    step = 1 if position == 0 else int(rng.choice((-1, 1, 1)))
+    choices[position] = not choice if isinstance(choice, bool) else choice + step
+    other = redraw(corpus.op, case.dtype, choices)
+    return other if other and _ranks(other) == _ranks(case) else None
+
+
+def _shapes(case: Case) -> dict[str, tuple[int, ...]]:
+    return {name: tensor.shape for name, tensor in case.inputs.items()}
+
+
+def _ranks(case: Case) -> dict[str, int]:
+    return {name: tensor.ndim for name, tensor in case.inputs.items()}
+
+
+def every_fourth(corpus: Corpus) -> Iterable[Case]:
+    return (case for number, case in enumerate(corpus.generated()) if number % 4 == 0)

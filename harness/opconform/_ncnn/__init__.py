@@ -1,1 +1,0 @@
-"""What needs ncnn itself. Only a worker imports these modules."""

@@ -1,0 +1,164 @@
+"""A process to run kernels in, so that a crash or a hang is only a failed case."""
+
+import contextlib
+import os
+import resource
+import select
+import signal
+import tempfile
+import time
+from collections.abc import Iterable, Sequence
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from opconform._spec import describe_error
+from opconform._spec.limits import CASE_SECONDS, WORKER_BYTES
+
+from .template import Died, Handler, Template, kill, try_import
+
+POLL_MILLISECONDS = 50
+SHOWN_BYTES = 3000
+
+
+class Raised(Exception):
+    """The handler raised. The worker still runs."""
+
+
+class OverLimit(Died):
+    """The worker took too much time or memory, and was killed."""
+
+
+class Worker:
+    """A child process that answers calls with `handler`. One that dies is replaced."""
+
+    def __init__(self, handler: Handler) -> None:
+        self._handler = handler
+        self._process: tuple[int, Connection] | None = None
+        self._needed_later: list[Sequence[str]] = []
+        # Runtimes print much on invalid input. Only what a failing call prints is shown.
+        self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self._template = Template(handler, self._output.fileno())
+
+    @property
+    def is_importing(self) -> bool:
+        """Whether a call would have to wait."""
+        return self._process is None and self._template.is_busy
+
+    def load(self, module: str) -> tuple[str | None, str]:
+        """Imports a module for all later calls. Gives why that failed, or None, and its version."""
+        if module not in self._template.imports:
+            self.replace()
+            self._template.load(module)
+        return self._template.imports[module]
+
+    def preload(self, groups: Iterable[Sequence[str]]) -> None:
+        """Imports in the background: the first group now, and one more as each process starts."""
+        self._needed_later = list(groups)
+        self._preload_next()
+
+    def call(self, *request: Any, patience: float = 1) -> Any:
+        """The handler's answer. `patience` multiplies the time limit."""
+        pid, connection = self._process or self._start_process()
+        self._output.truncate(self._output.seek(0))
+        try:
+            connection.send(request)
+            self._await_answer(pid, connection, CASE_SECONDS.value * patience)
+            succeeded, answer = connection.recv()
+        except (EOFError, OSError):
+            if self._template.finish_preloading():
+                raise Died(f"crashed: the process {_describe_exit(self.replace())}") from None
+            self._end_process()  # An import crashed, and this call is not to blame.
+            return self.call(*request, patience=patience)
+        except BaseException:
+            self.replace()
+            raise
+        if not succeeded:
+            raise Raised(answer)
+        return answer
+
+    def printed(self) -> str:
+        """The start of what the last call wrote to stdout and stderr."""
+        return os.pread(self._output.fileno(), SHOWN_BYTES, 0).decode(errors="replace").strip()
+
+    def replace(self) -> int:
+        """Ends the process, if there is one, and gives its exit code. The next call starts anew."""
+        pid = self._end_process()
+        return self._template.reap(pid) if pid else 0
+
+    def close(self) -> None:
+        pid = self._end_process()
+        if pid and not self._template.is_busy:
+            with contextlib.suppress(Died):
+                self._template.reap(pid)
+        self._template.stop()
+        self._output.close()
+
+    def _start_process(self) -> tuple[int, Connection]:
+        self._process = self._template.fork()
+        self._inherited_bytes = _resident_bytes(self._template.pid)
+        self._preload_next()
+        return self._process
+
+    def _end_process(self) -> int | None:
+        if self._process is None:
+            return None
+        (pid, connection), self._process = self._process, None
+        kill(pid)
+        connection.close()
+        return pid
+
+    def _preload_next(self) -> None:
+        if self._needed_later:
+            self._template.preload(self._needed_later.pop(0))
+
+    def _await_answer(self, pid: int, connection: Connection, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        readable = select.poll()
+        readable.register(connection, select.POLLIN)
+        while not readable.poll(POLL_MILLISECONDS):
+            if _resident_bytes(pid) - self._inherited_bytes > WORKER_BYTES.value:
+                raise OverLimit(f"ran out of memory: it went over {WORKER_BYTES}")
+            if time.monotonic() > deadline:
+                raise OverLimit(f"hung: it timed out at {CASE_SECONDS}")
+
+
+class InProcess(Worker):
+    """Runs the handler in the caller, unprotected, for where a fork cannot work."""
+
+    def __init__(self, handler: Handler) -> None:
+        self._handler = handler
+
+    def printed(self) -> str:
+        return ""
+
+    def replace(self) -> int:
+        return 0
+
+    def close(self) -> None:
+        pass
+
+    def load(self, module: str) -> tuple[str | None, str]:
+        return try_import(module)
+
+    def call(self, *request: Any, patience: float = 1) -> Any:
+        try:
+            return self._handler(*request)
+        except Exception as error:
+            raise Raised(describe_error(error)) from error
+
+
+def _resident_bytes(pid: int) -> int:
+    """Zero where there is no /proc."""
+    try:
+        fields: Sequence[str] = Path(f"/proc/{pid}/statm").read_text().split()
+    except OSError:
+        return 0
+    return int(fields[1]) * resource.getpagesize()
+
+
+def _describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exited with status {code}"
+    hint = ", perhaps for want of memory" if -code == signal.SIGKILL else ""
+    return f"was killed by {signal.Signals(-code).name} ({signal.strsignal(-code)}){hint}"

@@ -1,0 +1,96 @@
+"""The pytest plugin. It loads in every project, so it imports the rest only on meeting a suite."""
+
+from __future__ import annotations
+
+import secrets
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from opconform._api.suite import Suite
+from opconform._run.settings import PROFILES
+
+if TYPE_CHECKING:
+    from .run import Run
+
+SEED = pytest.StashKey[int]()
+RUN_PLUGIN = "opconform-run"
+_REPEATED = {
+    "backend": "test only this backend",
+    "require": "fail unless this backend compares something",
+    "operator": "test only this operator",
+    "dtype": "test only this dtype",
+    "check": "run only this check",
+    "plugin": "import this module of operators and backends",
+}
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("opconform").addoption
+    for name, text in _REPEATED.items():
+        add(
+            f"--conform-{name}",
+            action="append",
+            default=[],
+            metavar="NAME",
+            help=f"{text} (repeats)",
+        )
+    add("--conform-profile", default="default", metavar="NAME", help=" | ".join(PROFILES))
+    add("--conform-seed", type=int, metavar="N", help="default: 0, or a fresh one for nightly")
+    add("--conform-report", metavar="DIR", help="write report.json, report.html and failures here")
+    add("--conform-shard", metavar="I/N", help="run part I of N, for `opconform merge`")
+    add("--conform-no-shrink", action="store_true", help="report each failure as it was found")
+    add("--conform-unpinned", action="store_true", help="let known failures fail")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "operator(*names): `-k NAME` selects this test too")
+    seed = getattr(config, "workerinput", {}).get("conform_seed", config.option.conform_seed)
+    if seed is None:
+        seed = secrets.randbelow(2**31) if config.option.conform_profile == "nightly" else 0
+    config.stash[SEED] = seed
+    config.pluginmanager.register(_Receiver(config))
+
+
+def pytest_sessionstart(session: pytest.Session) -> None:
+    option = session.config.option
+    if any(getattr(option, f"conform_{name}") for name in (*_REPEATED, "report", "shard")) or (
+        option.conform_profile != "default"
+    ):
+        _run(session.config)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node: Any) -> None:
+    node.workerinput["conform_seed"] = node.config.stash[SEED]
+    node.workerinput["conform_folder"] = str(node.config.invocation_params.dir)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pycollect_makeitem(
+    collector: pytest.Collector, name: str, obj: object
+) -> list[pytest.Item] | None:
+    # Not isinstance, which would wake any lazy proxy that the module holds.
+    return _run(collector.config).items(collector, name, obj) if type(obj) is Suite else None
+
+
+class _Receiver:
+    """An xdist controller collects nothing, and learns of a suite from its first result."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if record := getattr(report, "conform", None):
+            _run(self._config).receive(record)
+        elif report.failed and (run := self._config.pluginmanager.get_plugin(RUN_PLUGIN)):
+            run.other_failures.append(report.nodeid)
+
+
+def _run(config: pytest.Config) -> Run:
+    from .run import Run
+
+    run = config.pluginmanager.get_plugin(RUN_PLUGIN)
+    if not isinstance(run, Run):
+        config.pluginmanager.register(run := Run(config, config.stash[SEED]), RUN_PLUGIN)
+    return run

@@ -1,0 +1,1 @@
+"""The writers of results: the terminal summary, report.json and report.html."""

@@ -1,0 +1,56 @@
+"""The report as one self-contained page."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jinja2
+
+from opconform._spec.results import STATUSES, Record
+
+from .summary import cell_status, cells
+
+
+def render(report: Mapping[str, Any], failing: Sequence[Record]) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("opconform._report"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"status": cell_status, "corners": _corners, "share": _share}
+    grouped = cells(report["results"])
+    counts = Counter(record["status"] for record in report["results"])
+    return environment.get_template("report.html").render(
+        report=report,
+        cells=grouped,
+        failing=failing,
+        # Users' names never become ids.
+        anchors={key: f"cell-{number}" for number, key in enumerate(grouped)},
+        operators=sorted({op for op, _ in grouped}),
+        backends=sorted({backend for _, backend in grouped}),
+        counts={status: counts[status] for status in STATUSES if counts[status]},
+        heat=_heat,
+        first_index=_first_index,
+    )
+
+
+def _corners(records: Sequence[Record]) -> list[tuple[str, int]]:
+    return sorted(sum((Counter(record["corners"]) for record in records), Counter[str]()).items())
+
+
+def _share(share: float) -> str:
+    return "∞" if share >= 1e300 else f"{share:.2g}"
+
+
+def _heat(share: float) -> int:
+    """A colour's number: 0 is exact, 1 within the bound, and 2 to 5 a decade further over each."""
+    return math.ceil(share) if share <= 1 else min(1 + math.ceil(math.log10(share)), 5)
+
+
+def _first_index(heat_map: Mapping[str, Any], row: int, column: int) -> list[int]:
+    """In the tensor, of the first element of a cell."""
+    shape, (rows, columns) = heat_map["shape"], heat_map["block"]
+    flat = row * rows * math.prod(shape[-1:]) + column * columns
+    return [flat // math.prod(shape[axis + 1 :]) % extent for axis, extent in enumerate(shape)]

@@ -1,0 +1,69 @@
+"""The terminal summary: operator by backend, then what was not compared and why."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from opconform._spec.results import COMPARED, STATUSES, Record
+
+REASON_HEADINGS = {
+    "known_failure": "Known failures",
+    "built": "Built, but not run",
+    "unsupported": "Unsupported",
+    "unavailable": "Unavailable",
+}
+
+
+def cell_status(records: Iterable[Record]) -> str:
+    """A backend that is missing says so, even if it would not take every dtype."""
+    statuses = {record["status"] for record in records}
+    return min(statuses - {"unsupported"} or statuses, key=STATUSES.index)
+
+
+def cells(records: Iterable[Record]) -> dict[tuple[str, str], list[Record]]:
+    grouped = defaultdict(list)
+    for record in records:
+        grouped[record["op"], record["backend"]].append(record)
+    return dict(sorted(grouped.items()))
+
+
+def table_lines(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def summary_lines(records: Sequence[Record]) -> Iterator[str]:
+    grouped = cells(records)
+    operators, backends = sorted({op for op, _ in grouped}), sorted({name for _, name in grouped})
+    rows: list[Sequence[str]] = [["cases compared", *backends]]
+    rows += [[op, *(_cell(grouped.get((op, name))) for name in backends)] for op in operators]
+    if records:  # With few operators, the table is narrower on its side.
+        yield from table_lines(rows if len(operators) > 2 else list(zip(*rows)))
+    for status, heading in REASON_HEADINGS.items():
+        if lines := list(_reason_lines(records, status)):
+            yield from ("", f"{heading}:", *lines)
+    notes = [r for r in records if r["status"] == "passed" and r["message"]]
+    yield from sorted({f"Note: {r['backend']}, {r['op']}: {r['message']}" for r in notes})
+
+
+def _cell(records: Sequence[Record] | None) -> str:
+    if not records:
+        return ""
+    status, cases = cell_status(records), sum(record["cases"] for record in records)
+    label = {"failed": "FAILED", "inconclusive": "INCONCLUSIVE"}.get(status, status)
+    return f"{label} {cases}" if status in COMPARED else label
+
+
+def _reason_lines(records: Sequence[Record], status: str) -> Iterator[str]:
+    """One line for each backend and reason, with the operators and dtypes that it covers."""
+    affected: dict[tuple[str, str], list[Record]] = defaultdict(list)
+    for record in records:
+        for reason in record["reasons"].get(status, ()):
+            affected[record["backend"], reason].append(record)
+    all_operators = {record["op"] for record in records}
+    for (backend, reason), hit in sorted(affected.items()):
+        operators = {record["op"] for record in hit}
+        dtypes = {record["dtype"] for record in hit}
+        scope = [] if operators == all_operators else sorted(operators)
+        if dtypes != {r["dtype"] for r in records if r["op"] in operators}:
+            scope += sorted(dtypes)
+        yield f"  {backend}: {reason}" + (f" [{', '.join(scope)}]" if scope else "")

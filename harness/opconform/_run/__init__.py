@@ -1,0 +1,1 @@
+"""The one engine: an operator, a backend, a dtype and a check give a Result."""

@@ -1,0 +1,40 @@
+"""What a check is: a way to choose cases, each of which says how it is to be run."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from opconform._cases.corpus import Corpus
+from opconform._spec import Case, Results
+
+
+@dataclass
+class Repro:
+    """The files that a failure leaves, and the lines of its message that say how to use them."""
+
+    path: Path  # Of the saved case. The other files share its stem.
+    files: dict[str, bytes]
+    lines: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Check:
+    """One kind of test, such as gradients or layouts. It chooses the cases, and the engine runs
+    them.
+    """
+
+    name: str
+    # Turns a generated case into this check's own. Such cases can be shrunk.
+    derive: Callable[[Corpus, Case], Case] = lambda corpus, case: case
+    source: Callable[[Corpus], Iterable[Case]] = Corpus.generated
+    gradients: bool = True  # Whether its cases ask for gradients, where a backend has them.
+    optional: bool = False  # Whether it applies only to adapters that list it.
+    one_dtype: bool = False
+    requires: tuple[str, ...] = ()  # Slow modules, imported once and not in each new worker.
+    patience: float = 1  # Multiplies the time limit of a case.
+    # A few more cases, too slow to waste: they are chosen among those that the backend claims.
+    costly: Callable[[Corpus, Callable[[Case], bool]], Iterable[Case]] = lambda corpus, claims: ()
+    nightly_only: bool = False
+    # A further test of the results, given the backend's name. It gives what is wrong, or None.
+    review: Callable[[str, Case, Results], str | None] = lambda backend, case, got: None
+    repro: Callable[[Case], Repro | None] = lambda case: None  # A failure's files, if unusual.

@@ -1,0 +1,49 @@
+"""The layouts check: tensors that are not contiguous."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from opconform._cases.corpus import Corpus
+from opconform._spec import Array, Case, InvalidInput
+from opconform._spec.requests import LAYOUTS
+
+from .check import Check
+
+
+def with_layouts(corpus: Corpus, case: Case) -> Case:
+    """Each tensor is laid out on its own, and often only one of them is not contiguous."""
+    rng = np.random.default_rng([case.seed, 2])
+    names = list(case.tensors)
+    chosen = names if rng.random() < 0.5 else [names[rng.integers(len(names))]]
+    layouts = {name: LAYOUTS[rng.integers(len(LAYOUTS))] for name in chosen}
+    for name in [name for name in layouts if layouts[name] == "broadcast"]:
+        if (constant := _constant_along_an_axis(corpus, case, name, rng)) is None:
+            layouts[name] = "sliced"
+        else:
+            case = constant
+    return replace(case, layouts=layouts)
+
+
+def _constant_along_an_axis(
+    corpus: Corpus, case: Case, name: str, rng: np.random.Generator
+) -> Case | None:
+    """None where that would make the case invalid, or mean another output shape."""
+    tensor = case.tensors[name]
+    axes = [axis for axis, extent in enumerate(tensor.shape) if extent > 1]
+    if not axes or not tensor.size or name in corpus.op.output_dtypes(case):
+        return None
+    first: Array = tensor.take([0], axes[rng.integers(len(axes))])
+    constant = np.broadcast_to(first, tensor.shape).copy()
+    if name == "cotangent":
+        return replace(case, cotangent=constant)
+    # Mixing up the columns of an exact case could spoil what made it exact.
+    changed = replace(case.with_values(**{name: constant}), exact=False)
+    try:
+        same_shape = corpus.oracle.outputs(changed)[0].shape == corpus.oracle.outputs(case)[0].shape
+    except InvalidInput:
+        return None
+    return changed if same_shape else None
+
+
+LAYOUTS_CHECK = Check("layouts", with_layouts, optional=True)

@@ -1,0 +1,54 @@
+"""The part of a trial that runs in the worker."""
+
+from typing import Any
+
+import numpy as np
+
+from opconform._spec import Adapter, Array, Case, NotRun, Operator, Registry, Runner
+from opconform._spec.errors import Violation
+
+Answer = list[dict[str, Array]] | NotRun | Violation
+
+
+def serve(registry: Registry, backend_name: str, op_name: str, case: Case | None) -> Any:
+    """Without a case, gives why the backend is unavailable, and its versions."""
+    backend, op = registry.backends[backend_name], registry.operators[op_name]
+    implementation = registry.implementation(backend, op)
+    assert implementation is not None
+    if case is None:
+        reason = backend.adapter.unavailable(implementation.call)
+        return reason, {} if reason else dict(backend.adapter.versions(implementation.call))
+    try:
+        return _execute(backend.adapter, implementation.call, op, case)
+    except Violation as violation:
+        return violation
+
+
+def _execute(adapter: Adapter, call: Any, op: Operator, case: Case) -> Answer:
+    """The results of the case's history, and then its own."""
+    cases = [*case.history, case]
+    before = [{name: x.tobytes() for name, x in step.tensors.items()} for step in cases]
+    runners: dict[str, Runner] = {}
+    pending = []
+    for step in cases:
+        key = repr((step.attrs, [tensor.ndim for tensor in step.tensors.values()]))
+        if key not in runners:
+            prepared = adapter.prepare(call, op, step)
+            if isinstance(prepared, NotRun):
+                return prepared
+            runners[key] = prepared
+        pending.append(runners[key](step))
+    # Read only now, so that a later call that overwrites an earlier result shows.
+    answers = [_by_name(op, step, list(results)) for step, results in zip(cases, pending)]
+    for step, contents in zip(cases, before):
+        for name, tensor in step.tensors.items():
+            if tensor.tobytes() != contents[name] and name not in op.output_dtypes(step):
+                raise Violation(f"modified its input {name}")
+    return answers
+
+
+def _by_name(op: Operator, case: Case, results: list[Array]) -> dict[str, Array]:
+    names = list(op.result_dtypes(case))
+    if len(results) != len(names):
+        raise ValueError(f"gave {len(results)} results, expected {', '.join(names)}")
+    return {name: np.asarray(result) for name, result in zip(names, results)}

@@ -1,0 +1,124 @@
+"""From a failed case to a small, confirmed and saved one."""
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from opconform._cases.corpus import Corpus
+from opconform._files import write_atomically
+from opconform._process import Died, Raised, Worker
+from opconform._spec import Case, DescriptionError, Failure, InvalidInput, NotRun, Results, Verdict
+from opconform._verdict import STAGES, Oracle, reference_results
+
+from .checks import Check, Repro
+from .repro import repro
+from .settings import FAILURE_FOLDER, Settings
+from .subject import SELF_CHECK_ELEMENTS, Death, Subject
+
+SHRINK_SECONDS = 20
+SHRINKING_PAIRS = 2  # A quick verdict while shrinking; what it finds is confirmed in full.
+CONFIRMATIONS = 8
+
+
+@dataclass(frozen=True)
+class Investigation:
+    """What is done about a failed case: it is confirmed, shrunk, and described."""
+
+    subject: Subject
+    check: Check
+    corpus: Corpus
+    worker: Worker
+    settings: Settings
+
+    def failure(self, case: Case, verdict: Verdict) -> Failure:
+        subject, check = self.subject, self.check
+        confirmed = self._in_a_new_worker(case)
+        verdict = confirmed or verdict
+        is_slow = isinstance(verdict, Death) and verdict.over_limit
+        if confirmed and case.choices and not is_slow and self.settings.shrink:
+            for candidate in self._smaller_failures(case, verdict)[:CONFIRMATIONS]:
+                if again := self._in_a_new_worker(candidate):
+                    case, verdict = replace(candidate, name="shrunk"), again
+                    break
+        if confirmed:
+            _require_sound_gradient(subject, case, verdict, self.worker, self.corpus.oracle)
+        self.worker.replace()
+        saved = check.repro(case) or repro(subject, check.name, case, verdict, self.settings)
+        return describe_failure(check, case, verdict, saved, intermittent=confirmed is None)
+
+    def _in_a_new_worker(self, case: Case) -> Verdict | None:
+        self.worker.replace()  # A stray write may have spoilt the last one.
+        return self._failed(case)
+
+    def _failed(self, case: Case, most_pairs: int = STAGES[-1]) -> Verdict | None:
+        found = self.subject.attempt(self.check, case, self.worker, self.corpus.oracle, most_pairs)
+        return None if isinstance(found, NotRun) or not found.problem else found
+
+    def _smaller_failures(self, case: Case, verdict: Verdict) -> list[Case]:
+        """Those that fail in the same way, smallest first."""
+        from opconform._cases.generate import shrink
+
+        found: list[Case] = []
+
+        def fails(base: Case) -> bool:
+            try:
+                candidate = self.subject.derive(self.check, self.corpus, base)
+                self.corpus.oracle.outputs(candidate)
+            except InvalidInput:
+                return False
+            if not self.settings.unpinned and self.subject.known_failure(candidate):
+                return False
+            again = self._failed(candidate, SHRINKING_PAIRS)
+            if again is None or _kind(again) != _kind(verdict):
+                return False
+            found.append(candidate)
+            return True
+
+        shrink(self.subject.op, case, fails, SHRINK_SECONDS)
+        found.reverse()  # Of equal sizes, the later is the simpler.
+        return sorted(found, key=lambda candidate: candidate.size)
+
+
+def _require_sound_gradient(
+    subject: Subject, case: Case, verdict: Verdict, worker: Worker, oracle: Oracle
+) -> None:
+    """Where differences side with the backend, the description's own gradient is the wrong one."""
+    op, is_plain = subject.op, not (case.stored or case.history or subject.is_reference)
+    if not (is_plain and op.gradient and verdict.wrong_tensor in op.gradient_dtypes(case)):
+        return
+
+    def problem(results: Results) -> str | None:
+        quickly = {"most_pairs": SHRINKING_PAIRS, "differences": SELF_CHECK_ELEMENTS}
+        return oracle.judge(case, results, subject.precision, **quickly).problem
+
+    if own := problem(reference_results(op, case)):
+        with contextlib.suppress(Died, Raised):
+            answer = worker.call(subject.backend.name, op.name, case)
+            if isinstance(answer, list) and not problem(answer[-1]):
+                message = f"its gradient is not the slope of its reference: {own}\n{case}"
+                raise DescriptionError(op.name, message)
+
+
+def _kind(verdict: Verdict) -> object:
+    return type(verdict), verdict.wrong_tensor is None
+
+
+def describe_failure(
+    check: Check, case: Case, verdict: Verdict, saved: Repro, intermittent: bool = False
+) -> Failure:
+    lines = [
+        f"{verdict.problem}",
+        *(["intermittent: it did not fail again in a new process"] if intermittent else []),
+        f"case {case.name}: {case}",
+        *saved.lines,
+    ]
+    message = "\n".join(lines)
+    return Failure(check.name, case, message, saved.path, intermittent, verdict, saved.files)
+
+
+def save_files(files: Mapping[str, bytes], folder: Path) -> None:
+    for name, contents in files.items():
+        write_atomically(folder / name, contents)
+    if files and folder == FAILURE_FOLDER:
+        (folder.parent / ".gitignore").write_text("*\n")

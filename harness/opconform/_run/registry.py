@@ -1,0 +1,51 @@
+"""Filling the registry: the built-in backends first, and then what plugins register."""
+
+import importlib
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from opconform._backends import builtin_backends
+from opconform._spec import Implementation, UsageError, describe_error
+from opconform._spec.registry import REGISTRY, Entry, Registry, installed_registry
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+REGISTRY.add(*builtin_backends())
+
+
+def register(*entries: Entry) -> None:
+    """Adds operators, backends, implementations and declarations to every later run."""
+    REGISTRY.add(*entries)
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("opconform."):
+        frame = frame.f_back
+    for entry in entries:
+        REGISTRY.origins.setdefault(id(entry), frame.f_globals.get("__name__", ""))
+
+
+def implements(dialect: str, op: str, **options: Any) -> Callable[[F], F]:
+    """A decorator that registers a function as the kernel of the operator `op` in a dialect.
+
+    The options are those of Implementation.
+    """
+
+    def decorate(call: F) -> F:
+        register(Implementation(dialect, op, call, **options))
+        return call
+
+    return decorate
+
+
+def load_registry(plugins: Iterable[str] = ()) -> Registry:
+    """Imports the installed plugins, and these modules, which may lie in the current folder."""
+    installed_registry()
+    for module in plugins:
+        if str(Path.cwd()) not in sys.path:
+            sys.path.append(str(Path.cwd()))
+        try:
+            importlib.import_module(module.removesuffix(".py"))
+        except Exception as error:
+            raise UsageError(f"cannot load the plugin {module}: {describe_error(error)}") from error
+    return REGISTRY

@@ -1,0 +1,180 @@
+"""One operator on one backend in one dtype: what applies to it, and trying a case on it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from opconform._cases.corpus import Corpus
+from opconform._process import Died, OverLimit, Raised, Worker
+from opconform._spec import Case, Invalid, Operator, Precision, Registry, Verdict, precision
+from opconform._spec.backend import Backend, Implementation, NotRun
+from opconform._spec.declarations import Arithmetic, KnownFailure, Unsupported
+from opconform._spec.dtypes import usual_dtype
+from opconform._spec.errors import TableError, Violation
+from opconform._verdict import STAGES, Oracle
+
+from .checks import CHECKS, Check
+
+# A reference's own gradient is held against differences at this many elements of each input.
+SELF_CHECK_ELEMENTS = 12
+
+
+@dataclass(frozen=True)
+class Death(Verdict):
+    """The worker crashed, or was stopped at a limit."""
+
+    over_limit: bool = False
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What is under test: one operator, on one backend, in one dtype."""
+
+    registry: Registry
+    op: Operator
+    backend: Backend
+    dtype: str
+
+    @cached_property
+    def implementation(self) -> Implementation | None:
+        return self.registry.implementation(self.backend, self.op)
+
+    @cached_property
+    def known_failures(self) -> list[KnownFailure]:
+        return self.registry.declared(KnownFailure, self.backend, self.op)
+
+    @cached_property
+    def precision(self) -> Precision:
+        declared = self.registry.declared(Arithmetic, self.backend, self.op)
+        names = [entry.name for entry in declared if self.dtype in entry.dtypes]
+        return precision(names[-1] if names else "float32", self.dtype)
+
+    @cached_property
+    def _limits(self) -> list[Unsupported]:
+        declared = self.registry.declared(Unsupported, self.backend, self.op)
+        return [entry for entry in declared if self.dtype in entry.dtypes]
+
+    @property
+    def is_reference(self) -> bool:
+        return "reference" in self.backend.dialects
+
+    @property
+    def has_gradients(self) -> bool:
+        return (
+            self.op.has_gradient(self.dtype)
+            and "gradients" in self.backend.adapter.checks
+            and bool(self.implementation and self.implementation.gradients)
+        )
+
+    def checks(self) -> list[str]:
+        """Those that get a result. What is wholly unsupported gets one, to say so."""
+        if self.is_reference:
+            own_gradient = ["gradients"] if self.has_gradients and self.dtype == "float64" else []
+            return own_gradient + (["golden"] if self.op.golden else [])
+        if self.why_unsupported(CHECKS["values"]):
+            return ["values"]
+        left_out = {"golden": not self.op.golden, "gradients": not self.op.has_gradient(self.dtype)}
+        return [
+            name
+            for name, check in CHECKS.items()
+            if (name == "gradients" or not self.why_unsupported(check))
+            and not left_out.get(name)
+            and (self.dtype == usual_dtype(self.op.dtypes) or not check.one_dtype)
+        ]
+
+    def why_unsupported(self, check: Check) -> str | None:
+        if self.implementation is None:
+            return "it has no such operator"
+        if self.dtype not in self.backend.adapter.dtypes:
+            return "the runtime cannot carry this dtype"
+        if self.is_reference and check.name not in ("golden", "gradients"):
+            return "the reference is not compared with itself"
+        if reason := next((limit.reason for limit in self._limits if limit.when is None), None):
+            return reason
+        if check.name == "gradients" and not self.has_gradients:
+            return "it has no gradients"
+        if check.name == "export" and not self.implementation.is_exported:
+            return "it is not declared to export"
+        if check.optional and check.name not in self.backend.adapter.checks:
+            return f"the adapter has no {check.name} check"
+        return None
+
+    def why_declined(self, case: Case) -> str | None:
+        limits = (limit for limit in self._limits if limit.when and limit.when(case))
+        return next((limit.reason for limit in limits), None)
+
+    def known_failure(self, case: Case) -> KnownFailure | None:
+        """A pin for invalid input excuses nothing else, and no other pin excuses a crash there."""
+        is_invalid = Invalid.of(case) is not None
+        pins = [pin for pin in self.known_failures if (pin.check == "invalid") == is_invalid]
+        return next((pin for pin in pins if pin.when(case)), None)
+
+    def cases(self, check: Check, corpus: Corpus) -> Iterator[Case]:
+        for number, base in enumerate(check.source(corpus)):
+            yield self.derive(check, corpus, base, number)
+        yield from check.costly(corpus, self._claims)
+
+    def _claims(self, case: Case) -> bool:
+        return not (self.why_declined(case) or self.known_failure(case))
+
+    def derive(self, check: Check, corpus: Corpus, base: Case, number: int | None = None) -> Case:
+        """The check's own form of a case, less what the backend is declared not to run.
+
+        With its number in the check's source, it is kept for the next backend.
+        """
+
+        def form(gradients: bool) -> Case:
+            def build() -> Case:
+                if not gradients:
+                    return check.derive(corpus, replace(base, cotangent=None))
+                adds = base.cotangent is None and base.choices
+                return check.derive(corpus, corpus.with_cotangent(base) if adds else base)
+
+            key = (check.name, number, gradients)
+            return build() if number is None else corpus.cache.remember(key, build)
+
+        case = form(check.gradients and self.has_gradients)
+        if check.name != "gradients" and case.cotangent is not None and self.why_declined(case):
+            case = form(False)
+        usable = list(filter(self._claims, case.history))
+        return case if len(usable) == len(case.history) else replace(case, history=tuple(usable))
+
+    def attempt(
+        self, check: Check, case: Case, worker: Worker, oracle: Oracle, most_pairs: int = STAGES[-1]
+    ) -> Verdict | NotRun:
+        if reason := self.why_declined(case):
+            return NotRun("unsupported", reason)
+        invalid = Invalid.of(case)
+        try:
+            answer = worker.call(self.backend.name, self.op.name, case, patience=check.patience)
+        except Died as death:
+            return Death(_with_output(str(death), worker), over_limit=isinstance(death, OverLimit))
+        except Raised as error:
+            if invalid and str(error).startswith(TableError.__name__):
+                return NotRun("unsupported", "no model can express some forbidden input")
+            return Verdict() if invalid else Verdict(_with_output(f"raised {error}", worker))
+        if isinstance(answer, NotRun):
+            return answer
+        if isinstance(answer, Violation):
+            return Verdict(str(answer))
+        if invalid:
+            accepted = invalid == Invalid("forbidden") and self.backend.own_code
+            return Verdict(f"accepted forbidden input ({case.name})" if accepted else None)
+        differences = SELF_CHECK_ELEMENTS if self.is_reference else 0
+        *earlier, last = (
+            oracle.judge(step, got, self.precision, most_pairs=most_pairs, differences=differences)
+            for step, got in zip((*case.history, case), answer)
+        )
+        if problem := check.review(self.backend.name, case, answer[-1]):
+            last &= Verdict(problem)
+        for number, verdict in enumerate(earlier, 1):
+            if verdict.problem:
+                return replace(
+                    verdict, problem=f"in call {number} of {len(answer)}, {verdict.problem}"
+                )
+        return replace(last, telling=any(verdict.telling for verdict in (*earlier, last)))
+
+
+def _with_output(problem: str, worker: Worker) -> str:
+    printed = worker.printed()
+    return f"{problem}\nit printed: {printed}" if printed else problem

@@ -1,0 +1,88 @@
+"""What is declared about a backend: its limits, its arithmetic and its known faults."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any
+
+from .arithmetic import ARITHMETICS
+from .case import Case
+from .dtypes import DTYPES, cast
+from .errors import require_known
+from .operator import Operator
+from .requests import Invalid
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """A statement about one backend and operator, which `register` takes."""
+
+    backend: str  # Or a dialect, for each backend that takes the operator from it.
+    op: str | None  # None is every operator.
+
+
+@dataclass(frozen=True)
+class Unsupported(Declaration):
+    """Declares cases that a backend does not claim to run. They are counted, and not run.
+
+    It covers the listed `dtypes`, and of those only the cases that `when` is true of, if given.
+    """
+
+    reason: str
+    _: KW_ONLY
+    dtypes: Collection[str] = DTYPES
+    when: Callable[[Case], object] | None = None
+
+
+@dataclass(frozen=True)
+class Arithmetic(Declaration):
+    """Declares that a backend computes more coarsely than usual, which widens its error bound.
+
+    `name` is "tf32", "16bit_intermediates" or "16bit_throughout". The usual one, "float32",
+    computes 16-bit data in float32 and rounds once.
+    """
+
+    name: str
+    _: KW_ONLY
+    dtypes: Collection[str] = DTYPES
+
+    def __post_init__(self) -> None:
+        require_known("arithmetic", self.name, ARITHMETICS)
+
+
+@dataclass(frozen=True)
+class KnownFailure(Declaration):
+    """Declares a fault in other people's code, so that it does not fail every run.
+
+    Cases that `when` is true of may fail. `pinned` is one such case, which is run each time to show
+    that the fault is still there. It must fail `check` on the listed `versions`, and may pass on
+    others.
+    """
+
+    reason: str
+    _: KW_ONLY
+    when: Callable[[Case], object]
+    pinned: Mapping[str, Any]  # Inputs and attributes, and "cotangent" to ask for gradients.
+    versions: Mapping[str, Collection[str]]  # By module.
+    check: str = "values"
+    dtype: str = "float32"
+    exact: bool = False
+    layouts: Mapping[str, str] = field(default_factory=dict)
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def pinned_case(self, op: Operator) -> Case:
+        """The pinned input as a Case."""
+        values = dict(self.pinned)
+        cotangent = values.pop("cotangent", None)
+        return replace(
+            op.case(self.dtype, **values),
+            name="pinned",
+            cotangent=None if cotangent is None else cast(cotangent, self.dtype),
+            layouts=self.layouts,
+            exact=self.exact,
+            options=Invalid("wild").options if self.check == "invalid" else self.options,
+        )
+
+    def was_seen_on(self, versions: Mapping[str, str]) -> bool:
+        """Whether these versions, by module, are among those known to have the fault."""
+        # A local suffix such as +cu130 names a build, not a release.
+        return all(versions.get(m, "").split("+")[0] in seen for m, seen in self.versions.items())

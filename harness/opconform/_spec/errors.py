@@ -1,0 +1,47 @@
+"""The errors that are not a backend's fault, and help with misspelt names."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UsageError(ValueError):
+    """A wrong name, argument or file. The command line exits with status 2."""
+
+
+class DescriptionError(UsageError):
+    """A mistake in an operator's own description."""
+
+    def __init__(self, operator: str, problem: str) -> None:
+        super().__init__(f"mistake in the description of {operator}: {problem}")
+
+
+class InvalidInput(ValueError):
+    """Raised by a reference for input that its specification forbids."""
+
+
+class TableError(Exception):
+    """A table could not express a case, so the runtime never saw it."""
+
+
+def require(holds: object, rule: str) -> None:
+    """States, inside a reference, a rule that valid input obeys. Other input is invalid."""
+    if not holds:
+        raise InvalidInput(rule)
+
+
+def require_known(kind: str, name: object, valid: Iterable[str]) -> None:
+    """Raises UsageError, with the closest valid name, unless `name` is among the valid ones."""
+    names = list(valid)
+    if name in names:
+        return
+    close = difflib.get_close_matches(str(name), names, n=1)
+    hint = f" Did you mean {close[0]}?" if close else ""
+    raise UsageError(f"unknown {kind} {name!r}.{hint} Valid: {', '.join(names) or 'none'}")
+
+
+def describe_error(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".strip()
+
+
+class Violation(Exception):
+    """A kernel broke a rule other than giving right values: it wrote where it must not, say."""

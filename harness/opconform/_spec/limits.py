@@ -1,0 +1,38 @@
+"""Limits on size, time and memory. Each is an environment variable, so workers inherit it."""
+
+import os
+from dataclasses import dataclass
+
+from .errors import UsageError
+
+
+@dataclass(frozen=True)
+class Limit:
+    """A number that users can raise through an environment variable."""
+
+    variable: str
+    default: float
+    unit: str
+
+    @property
+    def value(self) -> float:
+        text = os.environ.get(self.variable, self.default)
+        try:
+            if float(text) > 0:
+                return float(text)
+        except ValueError:
+            pass
+        raise UsageError(f"{self.variable} must be a positive number of {self.unit}, not {text!r}")
+
+    def __str__(self) -> str:
+        return f"the limit of {self.value:,.12g} {self.unit} (set {self.variable} to raise it)"
+
+    def enforce(self, amount: float, what: str) -> None:
+        if amount > self.value:
+            raise UsageError(f"{what} is over {self}")
+
+
+TENSOR_ELEMENTS = Limit("OPCONFORM_MAX_ELEMENTS", 2**28, "elements")
+FILE_BYTES = Limit("OPCONFORM_MAX_FILE_BYTES", 2**30, "bytes")
+CASE_SECONDS = Limit("OPCONFORM_CASE_SECONDS", 20, "seconds")
+WORKER_BYTES = Limit("OPCONFORM_WORKER_BYTES", 2**32, "bytes")

@@ -1,0 +1,276 @@
+"""The description of an operator, which drives every check."""
+
+import functools
+import re
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .case import Case
+from .dtypes import DEFAULT_FLOATS, DTYPES, FLOATS, Array, cast, dtype_name, is_float
+from .errors import DescriptionError, UsageError, require_known
+from .torch_reference import TorchReference
+
+REQUIRED: Any = ...
+ATTRIBUTE_TYPES = "bool, int, float, int | float, str, list[int] or list[float]"
+
+
+@dataclass(frozen=True)
+class Input:
+    """One tensor argument of an operator. With `grad`, its gradient is checked too."""
+
+    name: str
+    _: KW_ONLY
+    grad: bool = False
+    dtype: str | None = None  # None is the dtype under test.
+    optional: bool = False
+    variadic: bool = False  # NAME_0, NAME_1 and so on.
+    # False for values that are only compared or copied, or whose rounding the reference states
+    # itself with `rounded`.
+    moved: bool = True
+
+
+@dataclass(frozen=True)
+class Output:
+    """One tensor that an operator returns. With an input's name, that input, updated in place."""
+
+    name: str
+    _: KW_ONLY
+    dtype: str | None = None  # None is the dtype under test.
+    copied: bool = False  # Holds only copies of its inputs, so it must match exactly.
+
+
+@dataclass(frozen=True)
+class Attribute:
+    """An argument of an operator that is not a tensor, such as an axis or an epsilon."""
+
+    name: str
+    type: Any  # One of the ATTRIBUTE_TYPES.
+    default: Any = REQUIRED
+    _: KW_ONLY
+    choices: Sequence[Any] = ()
+
+    def coerce(self, value: Any) -> Any:
+        """Returns the value in the attribute's type, or raises UsageError."""
+        if value is None and self.default is None:
+            return None
+        try:
+            return _coerce(value, self.type)
+        except (TypeError, OverflowError):
+            kind = self.type.__name__ if isinstance(self.type, type) else self.type
+            raise UsageError(f"the attribute {self.name} must be {kind}, not {value!r}") from None
+
+
+def _coerce(value: Any, kind: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if typing.get_origin(kind) is list and isinstance(value, list | tuple):
+        return [_coerce(item, typing.get_args(kind)[0]) for item in value]
+    if kind is str and isinstance(value, str):
+        return value
+    if kind is bool and value in (0, 1):
+        return bool(value)
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        if kind == int | float:
+            return value
+        if kind is float or (kind is int and value % 1 == 0):
+            return kind(value)
+    raise TypeError
+
+
+Changes = Mapping[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    """The description of a function to test: its arguments, its right results, and inputs to try.
+
+    `reference` computes the right results in float64, and `generator` draws the inputs. The kernels
+    under test are registered apart, as Implementations. docs/own-operator.md explains each field.
+    """
+
+    name: str
+    _: KW_ONLY
+    inputs: Sequence[Input]
+    outputs: Sequence[Output] = (Output("output"),)
+    attrs: Sequence[Attribute] = ()
+    reference: Callable[..., Any]
+    gradient: Callable[..., Any] | None = None
+    generator: Callable[[Any], Mapping[str, Any]]  # Its argument is a Draw.
+    invalid: Mapping[str, Changes | Callable[[Case], Changes]] = field(default_factory=dict)
+    judge: Callable[[Case, Sequence[Array], float], str | None] | None = None
+    dtypes: Sequence[str] = DEFAULT_FLOATS
+    accumulation: Callable[[Case], int] | None = None
+    independent_axes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    golden: Path | str | None = None
+
+    def __post_init__(self) -> None:
+        try:
+            _require_well_formed(self)
+        except UsageError as error:
+            raise DescriptionError(self.name, str(error)) from None
+        if self.gradient is None and isinstance(self.reference, TorchReference):
+            object.__setattr__(self, "gradient", functools.partial(self.reference.gradient, self))
+
+    def input(self, name: str) -> Input:
+        """The description of a case's input, such as feat_2 of the variadic feat."""
+        for spec in self.inputs:
+            if re.fullmatch(rf"{spec.name}_\d+", name) if spec.variadic else name == spec.name:
+                return spec
+        valid = [f"{spec.name}_0" if spec.variadic else spec.name for spec in self.inputs]
+        require_known(f"input of {self.name}", name, valid)
+        raise AssertionError("unreachable")
+
+    def arguments(self, inputs: Mapping[str, Any]) -> list[Any]:
+        """Inputs by name as positional arguments, with None for an absent optional one."""
+        arguments: list[Any] = []
+        for spec in self.inputs:
+            if spec.variadic:
+                arguments += [value for name, value in inputs.items() if self.input(name) is spec]
+            else:
+                arguments.append(inputs.get(spec.name))
+        return arguments
+
+    def with_updated(self, returned: Sequence[Any], inputs: Mapping[str, Any]) -> list[Any]:
+        """Fills in the inputs that a function updated in place and did not return."""
+        names = [output.name for output in self.outputs]
+        fresh = [name for name in names if name not in inputs]
+        if len(returned) != len(fresh):
+            return list(returned)
+        found = {**inputs, **dict(zip(fresh, returned))}
+        return [found[name] for name in names]
+
+    def differentiable(self, case: Case) -> list[str]:
+        """The names of the case's inputs that have a gradient."""
+        return [n for n, tensor in case.inputs.items() if self.input(n).grad and is_float(tensor)]
+
+    def has_gradient(self, dtype: str) -> bool:
+        """Whether any input has a gradient when this dtype is under test."""
+        return any(spec.grad and (spec.dtype or dtype) in FLOATS for spec in self.inputs)
+
+    def output_dtypes(self, case: Case) -> dict[str, str]:
+        """The dtype of each output, by name."""
+        return {output.name: output.dtype or case.dtype for output in self.outputs}
+
+    def gradient_dtypes(self, case: Case) -> dict[str, str]:
+        """The dtype of each gradient that the case asks for, by its name grad_INPUT."""
+        names = [] if case.cotangent is None else self.differentiable(case)
+        return {f"grad_{name}": self.input(name).dtype or case.dtype for name in names}
+
+    def result_dtypes(self, case: Case) -> dict[str, str]:
+        """What a backend returns for the case, in order: outputs, then any gradients."""
+        return self.output_dtypes(case) | self.gradient_dtypes(case)
+
+    def complete_attrs(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns every attribute, in order and in its type, with defaults for those not given."""
+        for name in given:
+            require_known(f"attribute of {self.name}", name, (spec.name for spec in self.attrs))
+        attrs = {}
+        for spec in self.attrs:
+            value = given.get(spec.name, spec.default)
+            if value is REQUIRED:
+                raise UsageError(f"the attribute {spec.name} of {self.name} is missing")
+            attrs[spec.name] = spec.coerce(value)
+        return attrs
+
+    def order_inputs(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns the inputs in order, with a variadic one spread out and absent ones left out."""
+        left = {name: value for name, value in given.items() if value is not None}
+        ordered = {}
+        for spec in self.inputs:
+            names = [spec.name]
+            if spec.variadic:
+                left |= {f"{spec.name}_{i}": x for i, x in enumerate(left.pop(spec.name, ()))}
+                count = sum(self.input(name) is spec for name in left)
+                names = [f"{spec.name}_{i}" for i in range(max(count, 1))]
+            for name in names:
+                if name in left:
+                    ordered[name] = left.pop(name)
+                elif not spec.optional:
+                    for unknown in left:
+                        self.input(unknown)
+                    raise UsageError(f"the input {name} of {self.name} is missing")
+        for unknown in left:
+            self.input(unknown)
+        return ordered
+
+    def case(self, dtype: str, /, **values: Any) -> Case:
+        """A case from inputs and attributes by name. Inputs are rounded to their dtype."""
+        attr_names = {spec.name for spec in self.attrs}
+        given = self.order_inputs({n: v for n, v in values.items() if n not in attr_names})
+        inputs = {name: cast(v, self.input(name).dtype or dtype) for name, v in given.items()}
+        attrs = self.complete_attrs({n: v for n, v in values.items() if n in attr_names})
+        return Case(self.name, dtype, inputs, attrs)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Model(Operator):
+    """A whole model as an operator. Each of its cases stores the outputs that are expected.
+
+    It has no float64 form. `reference(case, move)` runs it in its own dtype and gives its outputs
+    by name, or None where it cannot run.
+    """
+
+    # Whether a large change in a moved run is a jump. In a runtime it may as well be a fault.
+    shows_jumps: bool = False
+
+    def __post_init__(self) -> None:
+        """Its names and dtypes are whatever ONNX allows, so none is refused."""
+
+    def output_dtypes(self, case: Case) -> dict[str, str]:
+        assert case.stored is not None
+        return {name: dtype_name(x) for name, x in case.stored.results.items()}
+
+
+def _require_well_formed(op: Operator) -> None:
+    for label, kind in (("inputs", Input), ("outputs", Output), ("attrs", Attribute)):
+        specs = getattr(op, label)
+        if not (isinstance(specs, list | tuple) and all(isinstance(x, kind) for x in specs)):
+            raise UsageError(f"{label} must be a list of opconform.{kind.__name__}, not {specs!r}")
+    if not (op.inputs and op.outputs):
+        raise UsageError("it needs at least one input and one output")
+    for label in ("reference", "generator", "gradient", "judge", "accumulation"):
+        function = getattr(op, label)
+        if not callable(function) and (function is not None or label in ("reference", "generator")):
+            raise UsageError(f"{label} must be a function, not {function!r}")
+    _require_names(op)
+    _require_dtypes(op)
+    for attr in op.attrs:
+        if attr.type not in (bool, int, float, int | float, str, list[int], list[float]):
+            raise UsageError(f"the attribute {attr.name}: `type` is {ATTRIBUTE_TYPES}.")
+        for value in (attr.default, *attr.choices):
+            if value is not REQUIRED:
+                attr.coerce(value)
+
+
+def _require_names(op: Operator) -> None:
+    arguments = [*(spec.name for spec in op.inputs), *(spec.name for spec in op.attrs)]
+    outputs = [output.name for output in op.outputs]
+    for name in (op.name, *arguments, *outputs):
+        if not (isinstance(name, str) and name.isidentifier()):
+            raise UsageError(f"{name!r} is not an identifier")
+    if len({*arguments, "cotangent"}) <= len(arguments):
+        raise UsageError("inputs and attributes need distinct names, other than cotangent")
+    if len(set(outputs)) < len(outputs):
+        raise UsageError("outputs need distinct names")
+    if sum(spec.variadic for spec in op.inputs) > 1:
+        raise UsageError("only one input can be variadic")
+    gradients = [f"grad_{spec.name}" for spec in op.inputs if spec.grad]
+    for name in op.independent_axes:
+        if re.sub(r"_\d+$", "", name) not in gradients:
+            require_known("result in independent_axes", name, outputs + gradients)
+
+
+def _require_dtypes(op: Operator) -> None:
+    if isinstance(op.dtypes, str) or not op.dtypes:
+        raise UsageError(f"dtypes must be a list of names, not {op.dtypes!r}")
+    inputs = {spec.name: spec.dtype for spec in op.inputs}
+    for dtype in (*op.dtypes, *filter(None, [*inputs.values(), *(x.dtype for x in op.outputs)])):
+        require_known("dtype", dtype, DTYPES)
+    for output in op.outputs:
+        if inputs.get(output.name, output.dtype) != output.dtype:
+            raise UsageError(f"{output.name} is updated in place, so it needs one dtype, not two")

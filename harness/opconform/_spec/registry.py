@@ -1,0 +1,83 @@
+"""What has been registered: operators, backends, implementations and declarations."""
+
+import functools
+from dataclasses import dataclass, field
+from importlib.metadata import entry_points
+from typing import Any, Self, TypeVar
+
+from .backend import Backend, Implementation
+from .declarations import Declaration
+from .errors import UsageError, describe_error, require_known
+from .operator import Operator
+
+Entry = Operator | Backend | Implementation | Declaration
+D = TypeVar("D", bound=Declaration)
+
+
+@dataclass
+class Registry:
+    """The operators, backends, implementations and declarations that a run can use."""
+
+    operators: dict[str, Operator] = field(default_factory=dict)
+    backends: dict[str, Backend] = field(default_factory=dict)
+    implementations: dict[tuple[str, str], Implementation] = field(default_factory=dict)
+    declarations: list[Declaration] = field(default_factory=list)
+    broken_plugins: dict[str, str] = field(default_factory=dict)
+    # By an entry's id, the module that registered it, which a replay needs as --plugin.
+    origins: dict[int, str] = field(default_factory=dict)
+
+    def add(self, *entries: Entry) -> Self:
+        for entry in entries:
+            if isinstance(entry, Operator):
+                _put(self.operators, entry.name, entry)
+            elif isinstance(entry, Backend):
+                _put(self.backends, entry.name, entry)
+            elif isinstance(entry, Implementation):
+                _put(self.implementations, (entry.dialect, entry.op), entry)
+            elif isinstance(entry, Declaration):
+                self.declarations.append(entry)
+            else:
+                raise UsageError(f"cannot register {entry!r}")
+        return self
+
+    def operator(self, name: str) -> Operator:
+        require_known("operator", name, self.operators)
+        return self.operators[name]
+
+    def backend(self, name: str) -> Backend:
+        require_known("backend", name, self.backends)
+        return self.backends[name]
+
+    def implementation(self, backend: Backend, op: Operator) -> Implementation | None:
+        if "reference" in backend.dialects:
+            return Implementation("reference", op.name, None, gradients=op.gradient is not None)
+        found = (self.implementations.get((dialect, op.name)) for dialect in backend.dialects)
+        return next(filter(None, found), None)
+
+    def declared(self, kind: type[D], backend: Backend, op: Operator) -> list[D]:
+        implementation = self.implementation(backend, op)
+        scopes = (backend.name, implementation and implementation.dialect)
+        return [
+            entry
+            for entry in self.declarations
+            if entry.op in (None, op.name) and entry.backend in scopes and isinstance(entry, kind)
+        ]
+
+
+def _put(table: dict[Any, Any], key: object, entry: Entry) -> None:
+    if table.setdefault(key, entry) is not entry:
+        raise UsageError(f"{type(entry).__name__.lower()} {key!r} is registered twice")
+
+
+REGISTRY = Registry()  # The one that opconform.register adds to.
+
+
+@functools.cache
+def installed_registry() -> Registry:
+    """REGISTRY, once every installed plugin has been imported."""
+    for entry_point in sorted(entry_points(group="opconform"), key=lambda point: point.name):
+        try:
+            entry_point.load()
+        except Exception as error:
+            REGISTRY.broken_plugins[entry_point.value] = describe_error(error)
+    return REGISTRY

@@ -1,0 +1,158 @@
+"""Results: the one record that feeds the terminal, JUnit, JSON and HTML."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from .case import Case
+from .dtypes import Array
+from .heat_map import heat_map
+
+# A result takes the first that applies.
+STATUSES = (
+    "failed",
+    "inconclusive",
+    "known_failure",
+    "passed",
+    "built",
+    "unsupported",
+    "unavailable",
+)
+COMPARED = STATUSES[:4]
+FAILING = STATUSES[:2]
+
+Record = Mapping[str, Any]  # A result as it stands in report.json.
+Results = Mapping[str, Array]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The judgement on one case. `problem` says what is wrong, and is None if nothing is."""
+
+    problem: str | None = None
+    worst_share: float = 0.0  # The largest error as a share of its bound.
+    elements: int = 0
+    undecided: int = 0
+    telling: bool = True  # Whether a wrong result could have been told from a right one.
+    wrong_tensor: str | None = None
+    shares: Array | None = field(default=None, repr=False)  # Of the wrong tensor.
+    bounds: Array | None = field(default=None, repr=False)
+
+    def __and__(self, other: "Verdict") -> "Verdict":
+        if self.problem or other.problem:
+            return self if self.problem else other
+        return Verdict(
+            None,
+            max(self.worst_share, other.worst_share),
+            self.elements + other.elements,
+            self.undecided + other.undecided,
+            self.telling and other.telling,
+        )
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A case that failed, with a message that says how, and the files that reproduce it."""
+
+    check: str
+    case: Case
+    message: str
+    path: Path  # Where the case is saved.
+    intermittent: bool
+    verdict: Verdict = field(repr=False)
+    files: Mapping[str, bytes] = field(repr=False)  # To write, by path from the failure folder.
+
+    def record(self) -> dict[str, Any]:
+        tensor, shares = self.verdict.wrong_tensor, self.verdict.shares
+        return {
+            "problem": self.verdict.problem,
+            "case": str(self.case),
+            "file": self.path.name,
+            "intermittent": self.intermittent,
+            "heat_map": heat_map(tensor, shares) if tensor and shares is not None else None,
+        }
+
+
+@dataclass
+class Result:
+    """What one check found for one operator, on one backend, in one dtype."""
+
+    op: str
+    backend: str
+    dtype: str
+    check: str
+    counts: Counter[str] = field(default_factory=Counter)  # Of cases, by status.
+    reasons: dict[str, list[str]] = field(default_factory=dict)  # By status.
+    corners: Counter[str] = field(default_factory=Counter)
+    worst_share: float = 0.0
+    elements: int = 0
+    undecided: int = 0
+    versions: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    failure: Failure | None = None
+
+    def add(self, status: str, reason: str | None = None, cases: int = 1) -> Self:
+        """Counts cases under a status, and notes the reason for it."""
+        self.counts[status] += cases
+        reasons = self.reasons.setdefault(status, [])
+        if reason and reason not in reasons:
+            reasons.append(reason)
+        return self
+
+    def fail(self, failure: Failure) -> Self:
+        """Counts one failed case."""
+        self.failure = failure
+        return self.add("failed", failure.message)
+
+    @property
+    def cases(self) -> int:
+        """How many were compared."""
+        return sum(self.counts[status] for status in COMPARED)
+
+    @property
+    def status(self) -> str:
+        applying = set(self.reasons)
+        if self.counts["inconclusive"] <= self.counts["passed"]:
+            applying.discard("inconclusive")
+        return next(status for status in STATUSES if status in applying)
+
+    @property
+    def message(self) -> str:
+        if self.status == "inconclusive":
+            blind, telling = self.counts["inconclusive"], self.counts["passed"]
+            return f"only {telling} of {blind + telling} cases could have told right from wrong"
+        return "; ".join([*self.reasons[self.status], *self.notes])
+
+    def record(self) -> dict[str, Any]:
+        """The result as report.json holds it."""
+        return {
+            "op": self.op,
+            "backend": self.backend,
+            "dtype": self.dtype,
+            "check": self.check,
+            "status": self.status,
+            "cases": self.cases,
+            "message": self.message,
+            "counts": {status: self.counts[status] for status in STATUSES if self.counts[status]},
+            "reasons": {status: reasons for status, reasons in self.reasons.items() if reasons},
+            "corners": dict(sorted(self.corners.items())),
+            "worst_share": self.worst_share,
+            "undecided_share": self.undecided / max(self.elements, 1),
+            "versions": self.versions,
+            "failure": self.failure and self.failure.record(),
+        }
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a whole run ended."""
+
+    records: Sequence[Record]
+    failing: Sequence[Record]
+    problems: Sequence[str]  # Why it fails apart from its results.
+
+    @property
+    def ok(self) -> bool:
+        return not (self.failing or self.problems)

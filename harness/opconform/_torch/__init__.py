@@ -1,1 +1,0 @@
-"""The modules that import torch. Nothing imports them before torch is wanted."""

@@ -1,0 +1,233 @@
+"""Golden files and JSON vectors: whole round trips, and clear errors that name the file."""
+
+import copy
+import dataclasses
+import json
+import os
+import struct
+
+import numpy as np
+import pytest
+
+from opconform import UsageError
+from opconform._files import encode, read_case, read_golden, read_vectors
+from opconform._run import golden
+from opconform._run.registry import load_registry
+from ops_ref.nms import nms
+from ops_ref.roi_align import roi_align
+
+find = load_registry().operator
+
+VECTOR = {
+    "op": "roi_align",
+    "name": "middle",
+    "source": "by the formula",
+    "inputs": {
+        "input": {"dtype": "float32", "shape": [1, 1, 1, 2], "data": [1.0, 3.0]},
+        "rois": {"dtype": "float32", "shape": [1, 5], "data": [0.0, 0.0, 0.0, 2.0, 1.0]},
+    },
+    "attrs": {"output_height": 1, "output_width": 1, "spatial_scale": 1.0, "aligned": True},
+    "outputs": {"output": {"dtype": "float32", "shape": [1, 1, 1, 1], "data": [2.0]}},
+    "grad_outputs": {"output": {"dtype": "float32", "shape": [1, 1, 1, 1], "data": [4.0]}},
+    "grads": {"input": {"dtype": "float32", "shape": [1, 1, 1, 2], "data": [2.0, 2.0]}},
+}
+
+
+def changed(path, value):
+    vector = owner = copy.deepcopy(VECTOR)
+    *parents, key = path.split(".")
+    for parent in parents:
+        owner = owner[parent]
+    owner[key] = value
+    return vector
+
+
+def write(folder, *vectors):
+    (path := folder / "vectors.json").write_text(json.dumps(vectors))
+    return path
+
+
+@pytest.mark.parametrize(
+    "contents",
+    [
+        json.dumps([VECTOR]).encode("utf-8-sig"),
+        json.dumps([VECTOR]).encode("utf-16"),
+        json.dumps([VECTOR], indent=2).replace("\n", "\r\n").encode(),
+        json.dumps([VECTOR], sort_keys=True).encode(),
+        json.dumps([VECTOR]).replace(".0", "").encode(),
+        json.dumps(VECTOR).encode(),
+        json.dumps([changed("inputs.input.data", [[[[1, 3]]]])]).encode(),
+        json.dumps([changed("inputs", dict(reversed(VECTOR["inputs"].items())))]).encode(),
+        json.dumps([changed("attrs", {"output_width": 1.0, "output_height": 1})]).encode(),
+        json.dumps([changed("comment", "ignored")]).encode(),
+    ],
+    ids=range(10),
+)
+def test_a_vector_as_people_save_it_reads_the_same(tmp_path, contents):
+    (clean,) = read_vectors(write(tmp_path, VECTOR), find)
+    (tmp_path / "saved.json").write_bytes(contents)
+    (case,) = read_vectors(tmp_path / "saved.json", find)
+    assert (case.fingerprint, str(case)) == (clean.fingerprint, str(clean))
+    assert case.stored.results["grad_input"].tolist() == [[[[2, 2]]]]
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "words"),
+    [
+        ("op", "roi_allign", "Did you mean roi_align"),
+        ("attrs.alinged", True, "Did you mean aligned"),
+        ("attrs.output_height", 1.5, "output_height must be int"),
+        ("attrs.aligned", "false", "aligned must be bool"),
+        ("attrs", {}, "output_height of roi_align is missing"),
+        ("inputs.rois", None, "rois of roi_align is missing"),
+        ("inputs.rois.dtype", "float64", "rois is float64, but must be float32"),
+        ("inputs.input.dtype", "float", "inputs.input: unknown dtype"),
+        ("inputs.input.data", [1], "inputs.input: data has shape"),
+        ("inputs.input.data", [[1], [3]], "inputs.input: data has shape"),
+        ("inputs.input.data", [1, "3"], "inputs.input: data holds '3'"),
+        ("inputs.input.data", [1, None], "inputs.input: data holds None"),
+        ("inputs.input.data", [1, 1e300], "too large for float32"),
+        ("inputs.input.shape", [10**6, 10**6], "OPCONFORM_MAX_ELEMENTS"),
+        ("inputs.input.shape", [0, 10**12], "OPCONFORM_MAX_ELEMENTS"),
+        ("outputs", {}, "no output to compare"),
+        ("grad_outputs", None, "grads but no grad_outputs"),
+        ("grads.rois", VECTOR["inputs"]["rois"], "unknown result 'grad_rois'"),
+        ("atol", -1, "atol must be"),
+    ],
+    ids=range(19),
+)
+def test_a_bad_vector_is_named_with_its_field(tmp_path, field, value, words):
+    with pytest.raises(UsageError, match=rf"vectors\.json: vector 2 \(middle\): .*{words}"):
+        read_vectors(write(tmp_path, VECTOR, changed(field, value)), find)
+
+
+def test_replay_counts_each_vector_once_per_backend(cli, tmp_path):
+    wrong = [changed("outputs.output.data", [2.001]), changed("grads.input.data", [2, 2.001])]
+    loose = [vector | {"atol": 0.01} for vector in wrong]
+    path = write(tmp_path, VECTOR, *wrong, *loose, wrong[0] | {"atol": 1e-4})
+    done = cli("replay", path, "--backend=reference", "--backend=onnxruntime")
+    assert done.returncode == 1
+    assert done.stdout.endswith("\n6 passed, 6 failed, 0 skipped\n")
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "words"),
+    [
+        ("attrs.pool_mode", "mean", "pool_mode must be one of avg, max"),
+        ("attrs.output_height", 10**12, "the reference cannot take it"),
+        ("grad_outputs.output.shape", [1], "the cotangent has shape"),
+    ],
+)
+def test_replay_refuses_what_the_reference_cannot_take(cli, tmp_path, field, value, words):
+    done = cli("replay", write(tmp_path, changed(field, value)), "--backend=onnxruntime")
+    assert done.returncode == 2
+    assert "vectors.json" in done.stderr
+    assert words in done.stderr
+
+
+@pytest.mark.parametrize("dtype", roi_align.dtypes)
+def test_a_case_comes_back_whole(tmp_path, dtype):
+    case = roi_align.case(
+        dtype, input=np.ones((1, 1, 3, 2)), rois=[[0] * 5], output_height=2**40, output_width=1
+    )
+    transposed = np.arange(6).reshape(1, 1, 2, 3).astype(case["input"].dtype).swapaxes(2, 3)
+    case = dataclasses.replace(
+        case,
+        inputs={**case.inputs, "input": transposed},
+        cotangent=transposed[0, 0, 1, 1, ...],
+        layouts={"input": "sliced"},
+        options={"guard": "low"},
+        history=(case,),
+        exact=True,
+    )
+    (path := tmp_path / "case.safetensors").write_bytes(encode(case, "memory"))
+    read, check = read_case(path, find)
+    assert (check, str(read), read.fingerprint) == ("memory", str(case), case.fingerprint)
+    assert read.history[0].fingerprint == case.history[0].fingerprint
+
+
+def declaring_a_huge_tensor(_):
+    header = json.dumps({"x": {"dtype": "F32", "shape": [10**12], "data_offsets": [0, 4 * 10**12]}})
+    return struct.pack("<Q", len(header)) + header.encode() + bytes(100)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda good: good[:-3], "truncated or malformed"),
+        (lambda good: good[:20], "truncated or malformed"),
+        (lambda good: b"", "truncated or malformed"),
+        (declaring_a_huge_tensor, "truncated or malformed"),
+        (lambda good: good.replace(b'format\\": 1', b'format\\": 9'), "format 9, newer than 1"),
+        (lambda good: good.replace(b"attrs", b"sttra"), "truncated or malformed"),
+        (lambda good: good.replace(b"opconform", b"something", 1), "not one of opconform's"),
+    ],
+    ids=range(7),
+)
+def test_a_spoilt_file_is_named(tmp_path, spoil, words):
+    good = next(iter(read_golden(nms))).read_bytes()
+    (path := tmp_path / "spoilt.safetensors").write_bytes(spoil(good))
+    with pytest.raises(UsageError, match=rf"spoilt\.safetensors: .*{words}"):
+        read_case(path, find)
+
+
+def test_a_file_over_the_limit_is_not_read(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPCONFORM_MAX_FILE_BYTES", "100")
+    with pytest.raises(UsageError, match="over the limit of 100 bytes"):
+        read_vectors(write(tmp_path, VECTOR), find)
+
+
+class TestUpdate:
+    @pytest.fixture
+    def op(self, tmp_path, monkeypatch):
+        monkeypatch.setattr(golden, "SEEDS", 1)
+        op = dataclasses.replace(roi_align, golden=tmp_path, dtypes=["float32"])
+        assert len(list(golden.update(op, overwrite=False))) >= 8
+        return op
+
+    @staticmethod
+    def contents(op):
+        return {path: path.read_bytes() for path in (op.golden / op.name).iterdir()}
+
+    @staticmethod
+    def doubled(op):
+        return dataclasses.replace(op, reference=lambda *a, **k: 2 * op.reference(*a, **k))
+
+    def test_values_change_only_when_told_and_outside_ones_never(self, op, tmp_path):
+        golden.add(op, read_vectors(write(tmp_path, VECTOR), find)[0], overwrite=False)
+        before, outside = self.contents(op), tmp_path / op.name / "middle.safetensors"
+        assert list(golden.update(op, overwrite=True)) == []
+        assert all(line.startswith("differs") for line in golden.update(self.doubled(op), False))
+        assert self.contents(op) == before
+        assert all("of output, by up to" in line for line in golden.update(self.doubled(op), True))
+        assert self.contents(op) != before
+        assert self.contents(op)[outside] == before[outside]
+
+    def test_an_interruption_leaves_every_file_whole(self, op, monkeypatch):
+        def interrupt(_):
+            raise KeyboardInterrupt
+
+        before = self.contents(op)
+        monkeypatch.setattr(os, "fsync", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            list(golden.update(self.doubled(op), overwrite=True))
+        assert self.contents(op) == before
+
+    def test_a_vector_that_the_reference_rejects_is_not_added(self, op, tmp_path):
+        (wrong,) = read_vectors(write(tmp_path, changed("outputs.output.data", [5])), find)
+        with pytest.raises(UsageError, match="the reference disagrees"):
+            golden.add(op, wrong, overwrite=False)
+
+
+def test_the_catalogue_has_small_golden_files_for_every_operator():
+    files = {
+        op.name: list(read_golden(op)) for op in load_registry().operators.values() if op.golden
+    }
+    assert min(map(len, files.values())) >= 8
+    assert sum(path.stat().st_size for paths in files.values() for path in paths) < 5e6
+
+
+def test_a_name_prints_in_any_locale(cli, tmp_path):
+    path = write(tmp_path, changed("name", "Zo\xeb"))
+    done = cli("replay", path, "--backend=reference", env={"PYTHONIOENCODING": "ascii"})
+    assert (done.returncode, "Zo\\xeb" in done.stdout) == (0, True)
