@@ -43,7 +43,7 @@ Call::Call(OpconformCall& raw, bool planning)
     : attrs(raw.attributes),
       raw_(raw),
       planning_(planning),
-      is_gradient_(names_a_gradient(raw.name)) {}
+      cotangent_count_(names_a_gradient(raw.name)) {}
 
 Call::~Call() {
   if (!planning_) ASAN_UNPOISON_MEMORY_REGION(raw_.workspace, raw_.workspace_bytes);
@@ -80,8 +80,15 @@ Tensor Call::input(int index, const char* name, int rank, int32_t expected_dtype
   return tensor;
 }
 
-Tensor Call::cotangent(const Shape& shape) {
-  const Tensor tensor = describe(input_count(), "the cotangent", dtype());
+void Call::expect_cotangents(int count) {
+  require(count >= 1 && count < raw_.input_count, "it takes its inputs and ", count, " cotangents");
+  cotangent_count_ = count;
+}
+
+Tensor Call::cotangent(const Shape& shape, int index, int32_t expected_dtype) {
+  require(index >= 0 && index < cotangent_count_, "there is no cotangent ", index);
+  const Tensor tensor =
+      describe(input_count() + index, "the cotangent", expected_dtype ? expected_dtype : dtype());
   tensor.require_shape(shape);
   return tensor;
 }

@@ -58,7 +58,7 @@ def test_type_checkers_see_every_public_name():
     ("pattern", "module"),
     [
         (r"hypothesis\.(internal|control)", "hypothesis_engine.py"),
-        (r"\btorch(\.\w+)*\._[a-zA-Z]|onnxscript\.function_libs", "private.py"),
+        (r"\btorch(\.\w+)*\._[a-zA-Z]|onnxscript\.function_libs", "_torch_private.py"),
         (r"\.options\.get\(|\.options\[|in \w+\.options", "requests.py"),
     ],
     ids=["hypothesis", "torch", "options"],

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,16 @@ from .report import Report
 DEFAULT_CHECKS = ("values", "gradients", "golden", "layouts", "memory", "reuse")
 
 
+@contextmanager
+def _with_autograd() -> Iterator[None]:
+    """Whatever the caller has turned off, or all gradients would be 0 on both sides."""
+    import torch
+
+    with torch.inference_mode(False), torch.enable_grad():
+        yield
+
+
+@_with_autograd()
 def check(
     op: str | Operator | Callable[..., Any],
     kernel: Callable[..., Any],

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -61,8 +61,8 @@ def describe(reference: Function, kernel: Function, examples: Sequence[Any]) -> 
     fixed = {
         key: _fixed_dtype(key, [inputs[key] for inputs in arrays], dtypes) for key in input_names
     }
-    outputs = [Output(out.name, dtype=fixed.get(out.name, out.dtype)) for out in outputs]
-    is_real = (outputs[0].dtype or dtypes[0]) in FLOATS
+    outputs = [replace(out, dtype=fixed.get(out.name, out.dtype)) for out in outputs]
+    is_real = any((out.dtype or dtypes[0]) in FLOATS and out.grad is not False for out in outputs)
     generator = NearExamples(function, known)
     op = Operator(
         name,
@@ -202,9 +202,13 @@ def _try_reference(
         except Exception as error:
             errors.append(f"with {kind}, {describe_error(error)}")
         else:
-            return kind, *max(found, key=lambda pair: len(pair[0]))
+            return kind, *max(found, key=_richness)
     problem = f"its reference fails on an example in float64: {'; '.join(errors)}"
     raise DescriptionError(name, problem)
+
+
+def _richness(found: tuple[list[Output], list[str]]) -> tuple[int, int]:
+    return len(found[0]), sum(output.grad is None for output in found[0])
 
 
 def _outputs(reference: Function, example: Example, kind: str) -> tuple[list[Output], list[str]]:
@@ -220,8 +224,9 @@ def _outputs(reference: Function, example: Example, kind: str) -> tuple[list[Out
         return to_numpy(value) if kind == "torch" else np.asarray(value)
 
     inputs = {key: None if x is None else fresh(x) for key, x in example.inputs.items()}
+    call = TorchReference(reference).on_tensors if kind == "torch" else reference
     with np.errstate(all="ignore"):
-        returned = as_list(reference(*inputs.values(), **example.attrs))
+        returned = as_list(call(*inputs.values(), **example.attrs))
     updated = {
         id(inputs[key]): key
         for key, before in example.inputs.items()
@@ -233,7 +238,9 @@ def _outputs(reference: Function, example: Example, kind: str) -> tuple[list[Out
         dtype = dtype_name(plain(value))
         if dtype not in DTYPES:
             raise TypeError(f"it returned {dtype} values")
-        outputs.append(Output(name, dtype=None if dtype in FLOATS else dtype))
+        is_detached = number and kind == "torch" and not value.requires_grad
+        grad = False if is_detached else None
+        outputs.append(Output(name, dtype=None if dtype in FLOATS else dtype, grad=grad))
     if not (outputs or updated):
         raise TypeError("it returned nothing and updated no input")
     return outputs + [Output(key) for key in updated.values()], list(updated.values())

@@ -14,6 +14,7 @@ from opconform._run.settings import Settings
 from opconform._run.subject import Subject
 from opconform._spec import Backend, Case, Invalid, Operator, Registry, Result
 from opconform._spec.errors import UsageError, require_known
+from opconform._spec.requests import DoubleBackward
 
 
 @dataclass(frozen=True)
@@ -53,10 +54,11 @@ def require_usable(session: Session, saved: Saved) -> None:
         outputs = session.worker(reference).call(reference.name, case.op, forward)[-1]
     except (Died, Raised) as error:
         raise UsageError(f"{where}: the reference cannot take it: {error}") from error
-    shape = next(iter(outputs.values())).shape
-    if case.cotangent is not None and case.cotangent.shape != shape:
-        given = list(case.cotangent.shape)
-        raise UsageError(f"{where}: the cotangent has shape {given}, but the output {list(shape)}")
+    for name, cotangent in session.registry.operator(case.op).cotangents(case).items():
+        given, shape = list(cotangent.shape), list(outputs[name].shape)
+        if given != shape:
+            whose = "the cotangent" + f" of {name}" * (name in case.later_cotangents)
+            raise UsageError(f"{where}: {whose} has shape {given}, but the output {shape}")
 
 
 def replay_all(
@@ -76,9 +78,8 @@ def replay_all(
 def replay(session: Session, saved: Saved, backend: Backend) -> Result:
     case = saved.case
     subject = Subject(session.registry, session.registry.operator(case.op), backend, case.dtype)
-    outputs_only = (
-        saved.check != "gradients" and case.cotangent is not None and not subject.has_gradients
-    )
+    is_optional = case.cotangent is not None and not CHECKS[saved.check].needs_gradients
+    outputs_only = is_optional and not subject.has_gradients
     if outputs_only:
         case = _forward_only(case)
     result = session.result(subject.op, backend, case.dtype, saved.check, [case])
@@ -88,4 +89,6 @@ def replay(session: Session, saved: Saved, backend: Backend) -> Result:
 
 
 def _forward_only(case: Case) -> Case:
-    return replace(case, cotangent=None, history=tuple(map(_forward_only, case.history)))
+    history = tuple(map(_forward_only, case.history))
+    options = {} if DoubleBackward.of(case) else case.options
+    return replace(case, cotangent=None, later_cotangents={}, history=history, options=options)

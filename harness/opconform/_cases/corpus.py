@@ -1,13 +1,14 @@
 """The cases of one operator, dtype and seed, which all checks and backends share."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from opconform._files import read_golden
-from opconform._spec import Case, DescriptionError, InvalidInput, Model, Operator, cast
+from opconform._spec import FLOATS, Case, DescriptionError, InvalidInput, Model, Operator, cast
 from opconform._verdict import Cache, DiskCache, ModelOracle, Oracle
 
 MOST_CASES_IN_MEMORY = 200  # Enough for opconform.check.
@@ -44,17 +45,36 @@ class Corpus:
     def golden(self) -> list[Case]:
         return [case for case in read_golden(self.op).values() if case.dtype == self.dtype]
 
-    def with_cotangent(self, case: Case) -> Case:
-        """Never all ones, which hides a gradient that goes to the wrong place."""
-        shape = self.oracle.outputs(case)[0].shape
-        rng = np.random.default_rng([case.seed, 1])
+    def with_cotangent(self, case: Case, later: Sequence[str] | None = None) -> Case:
+        """Gives one to the first output and to the `later` ones: by default those with `grad`.
+
+        None is all ones, which hides a gradient that goes to the wrong place. In half of the cases
+        all are zeros but one, so that each output's gradient is also seen alone.
+        """
+        later = self.op.later_outputs(self.dtype) if later is None else later
+        dtypes, rng = self.op.output_dtypes(case), np.random.default_rng([case.seed, 1])
+        first = self.op.outputs[0].name
+        drawn = {
+            name: cast(self._cotangent_values(case, output.shape, rng), dtype)
+            for (name, dtype), output in zip(dtypes.items(), self.oracle.outputs(case))
+            if name == first or name in later
+        }
+        used = [name for name in drawn if dtypes[name] in FLOATS] or [first]
+        is_corner = case.name in case.corners
+        is_undeclared = not set(later) <= set(self.op.later_outputs(self.dtype))
+        if is_undeclared and self.op.gradient and not self.op.has_autograd:
+            # Differences judge only a sample, so most cases are left to the gradient function.
+            used = [first] if is_corner or rng.random() < 0.6 else used
+        if not is_corner and rng.random() < 0.5:
+            used = [used[rng.integers(len(used))]]
+        drawn = {name: x if name in used else np.zeros_like(x) for name, x in drawn.items()}
+        return replace(case, cotangent=drawn.pop(first), later_cotangents=drawn)
+
+    def _cotangent_values(self, case: Case, shape: Sequence[int], rng: np.random.Generator) -> Any:
         if case.exact or rng.random() < 0.15:
-            values = rng.integers(1, 5, shape) * rng.choice((1, -1), shape)
-        else:
-            values = rng.standard_normal(shape) * (
-                1 if self.dtype == "float16" else rng.choice((1, 1, 1e-6, 1e3))
-            )
-        return replace(case, cotangent=cast(values, self.op.outputs[0].dtype or self.dtype))
+            return rng.integers(1, 5, shape) * rng.choice((1, -1), shape)
+        values = rng.standard_normal(shape)
+        return values * (1 if self.dtype == "float16" else rng.choice((1, 1, 1e-6, 1e3)))
 
     @cached_property
     def _keys(self) -> list[Hashable]:

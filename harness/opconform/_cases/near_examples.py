@@ -11,6 +11,8 @@ from opconform._spec import Array, InvalidInput, is_float, widen
 from .draw import Draw
 from .signature import LARGEST_EXTENT, awkward_or_plain
 
+LARGEST_REFILLED = 2**14  # In elements.
+
 
 @dataclass(frozen=True, eq=False)
 class Example:
@@ -55,7 +57,9 @@ class NearExamples:
 
     def _vary(self, draw: Draw, example: Example) -> Mapping[str, Array]:
         """Gives up awkward data first, then new shapes, and takes back their corners' names."""
-        steps = self._steps[example]
+        # The example's own extents may be longer than any that are drawn.
+        is_small = sum(x.size for x in example.present.values()) <= LARGEST_REFILLED
+        steps = {} if is_small and draw.flag(0.1) else self._steps[example]
         limits: dict[str, Any] = {f"extent_{extent}": LARGEST_EXTENT for extent in steps}
         extents = {old: steps[old] * new for old, new in zip(steps, draw.shape(**limits))}
         shape_corners = list(draw._reached)

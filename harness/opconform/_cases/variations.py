@@ -19,7 +19,7 @@ def with_history(corpus: Corpus, case: Case) -> Case:
     key = ("neighbours", case.fingerprint, case.seed)
     others = corpus.cache.remember(key, lambda: list(_neighbours(corpus, case)))
     if case.cotangent is not None:
-        others = [corpus.with_cotangent(other) for other in others]
+        others = [corpus.with_cotangent(other, list(case.later_cotangents)) for other in others]
     return replace(case, history=(case, *others))
 
 

@@ -12,6 +12,7 @@ import safetensors
 import safetensors.numpy
 
 from opconform._spec import Case, Operator, Stored, UsageError, describe_error, require_known
+from opconform._spec.case import LATER_COTANGENT
 from opconform._spec.dtypes import STORED_DTYPES, Array, dtype_name, numpy_dtype
 from opconform._spec.limits import TENSOR_ELEMENTS
 from opconform._spec.requests import GUARDS, LAYOUTS, Guarded
@@ -95,6 +96,11 @@ def _decode_case(
 
     inputs = group("input")
     cotangent = inputs.pop("cotangent", None)
+    later = {
+        name.removeprefix(LATER_COTANGENT): inputs.pop(name)
+        for name in list(inputs)
+        if name.startswith(LATER_COTANGENT)
+    }
     stored = None
     if "source" in header:
         atol = None if header["atol"] is None else float(header["atol"])
@@ -111,12 +117,20 @@ def _decode_case(
         options=dict(header.get("options", {})),
         stored=stored,
         seed=abs(int(header["seed"])),
+        later_cotangents=in_output_order(op, later),
     )
     require_consistent(op, case)
     history = enumerate(header.get("history", []))
     return replace(
         case, history=tuple(_decode_case(op, h, f"history/{i}/", tensors) for i, h in history)
     )
+
+
+def in_output_order(op: Operator, later_cotangents: Mapping[str, Array]) -> dict[str, Array]:
+    names = [output.name for output in op.outputs[1:]]
+    for name in later_cotangents:
+        require_known("later output with a cotangent", name, names)
+    return {name: later_cotangents[name] for name in names if name in later_cotangents}
 
 
 def require_consistent(op: Operator, case: Case) -> None:
@@ -130,6 +144,9 @@ def require_consistent(op: Operator, case: Case) -> None:
         require_known("guard", guarded.guard, GUARDS)
     if case.cotangent is not None and not op.has_gradient(case.dtype):
         raise UsageError(f"it has a cotangent, but {op.name} has no gradient in {case.dtype}")
+    for name in case.later_cotangents:
+        if name not in op.later_outputs(case.dtype, undeclared=True):
+            raise UsageError(f"it has a cotangent for {name}, which has no gradient")
     if case.stored is not None:
         for name in case.stored.results:
             require_known("result", name, op.result_dtypes(case))

@@ -12,7 +12,7 @@ import numpy as np
 from opconform._spec import Case, Operator, Stored, UsageError, require_known
 from opconform._spec.dtypes import DTYPES, FLOATS, Array, cast, dtype_name
 
-from .case_file import require_consistent, require_small
+from .case_file import in_output_order, require_consistent, require_small
 from .disk import read_bytes
 
 
@@ -64,24 +64,36 @@ def _vector(vector: Any, number: int, find_operator: Callable[[str], Operator]) 
         outputs = _tensors(vector, "outputs")
         cotangents, grads = _tensors(vector, "grad_outputs", {}), _tensors(vector, "grads", {})
         for output in cotangents:
-            require_known("key of grad_outputs", output, [op.outputs[0].name])
+            require_known("key of grad_outputs", output, [spec.name for spec in op.outputs])
         if grads and not cotangents:
             raise UsageError("it has grads but no grad_outputs")
         atol = _member(vector, "atol", int | float, "a number", None)
         if atol is not None and not 0 <= atol < math.inf:
             raise UsageError(f"atol must be finite and not negative, not {atol}")
         results = outputs | {f"grad_{name}": tensor for name, tensor in grads.items()}
+        first = _first_cotangent(op, cotangents, outputs) if grads else None
+        cotangents.pop(op.outputs[0].name, None)
         case = Case(
             op.name,
             _dtype_under_test(op, inputs, outputs),
             inputs,
             op.complete_attrs(_member(vector, "attrs", dict, "an object", {})),
             name=name,
-            cotangent=next(iter(cotangents.values())) if grads else None,
+            cotangent=first,
+            later_cotangents=in_output_order(op, cotangents) if grads else {},
             stored=Stored(results, str(vector.get("source") or "not stated"), atol),
         )
         require_consistent(op, case)
         return case
+
+
+def _first_cotangent(
+    op: Operator, cotangents: Mapping[str, Array], outputs: Mapping[str, Array]
+) -> Array:
+    name = op.outputs[0].name
+    if name not in cotangents and name not in outputs:
+        raise UsageError(f"it needs {name} in outputs or in grad_outputs")
+    return cotangents[name] if name in cotangents else np.zeros_like(outputs[name])
 
 
 def _dtype_under_test(

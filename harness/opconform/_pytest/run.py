@@ -94,6 +94,7 @@ class Run:
             for check in subject.checks()
             if _selected(check, option.conform_check)
             and (is_nightly or not CHECKS[check].nightly_only)
+            and (option.conform_check or not CHECKS[check].only_by_name)
         ]
         return sorted(tests, key=lambda test: bool(CHECKS[test[1]].requires))
 

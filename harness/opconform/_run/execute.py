@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from opconform._spec import Adapter, Array, Case, NotRun, Operator, Registry, Runner
-from opconform._spec.errors import Violation
+from opconform._spec.backward import as_run
+from opconform._spec.errors import NoGradient, Violation
 
-Answer = list[dict[str, Array]] | NotRun | Violation
+Answer = list[dict[str, Array]] | NotRun | Violation | NoGradient
 
 
 def serve(registry: Registry, backend_name: str, op_name: str, case: Case | None) -> Any:
@@ -19,9 +20,9 @@ def serve(registry: Registry, backend_name: str, op_name: str, case: Case | None
         reason = backend.adapter.unavailable(implementation.call)
         return reason, {} if reason else dict(backend.adapter.versions(implementation.call))
     try:
-        return _execute(backend.adapter, implementation.call, op, case)
-    except Violation as violation:
-        return violation
+        return _execute(backend.adapter, implementation.call, *as_run(op, case))
+    except (Violation, NoGradient) as finding:
+        return finding
 
 
 def _execute(adapter: Adapter, call: Any, op: Operator, case: Case) -> Answer:

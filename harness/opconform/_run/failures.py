@@ -5,11 +5,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from opconform._cases.corpus import Corpus
 from opconform._files import write_atomically
 from opconform._process import Died, Raised, Worker
 from opconform._spec import Case, DescriptionError, Failure, InvalidInput, NotRun, Results, Verdict
-from opconform._verdict import STAGES, Oracle, reference_results
+from opconform._spec.arithmetic import coarser_arithmetics
+from opconform._spec.requests import DoubleBackward
+from opconform._verdict import MOST_RUNS, Oracle, reference_results
 
 from .checks import Check, Repro
 from .repro import repro
@@ -17,7 +21,8 @@ from .settings import FAILURE_FOLDER, Settings
 from .subject import SELF_CHECK_ELEMENTS, Death, Subject
 
 SHRINK_SECONDS = 20
-SHRINKING_PAIRS = 2  # A quick verdict while shrinking; what it finds is confirmed in full.
+SHRINKING_RUNS = 4  # A quick verdict while shrinking; what it finds is confirmed in full.
+ADVICE_RUNS = 8
 CONFIRMATIONS = 8
 
 
@@ -43,16 +48,30 @@ class Investigation:
                     break
         if confirmed:
             _require_sound_gradient(subject, case, verdict, self.worker, self.corpus.oracle)
+            verdict = self._with_advice(case, verdict)
         self.worker.replace()
         saved = check.repro(case) or repro(subject, check.name, case, verdict, self.settings)
         return describe_failure(check, case, verdict, saved, intermittent=confirmed is None)
+
+    def _with_advice(self, case: Case, verdict: Verdict) -> Verdict:
+        """Names the finest arithmetic under which the case would pass, if there is one."""
+        subject, oracle = self.subject, self.corpus.oracle
+        if verdict.wrong_tensor is None:
+            return verdict
+        for name in coarser_arithmetics(subject.precision, subject.dtype):
+            coarser = replace(subject, arithmetic=name)
+            found = coarser.attempt(self.check, case, self.worker, oracle, ADVICE_RUNS)
+            if isinstance(found, Verdict) and found.telling and not found.problem:
+                advice = f"this case would pass with arithmetic={name!r}, if the kernel uses that"
+                return replace(verdict, notes=(advice, *verdict.notes))
+        return verdict
 
     def _in_a_new_worker(self, case: Case) -> Verdict | None:
         self.worker.replace()  # A stray write may have spoilt the last one.
         return self._failed(case)
 
-    def _failed(self, case: Case, most_pairs: int = STAGES[-1]) -> Verdict | None:
-        found = self.subject.attempt(self.check, case, self.worker, self.corpus.oracle, most_pairs)
+    def _failed(self, case: Case, most_runs: int = MOST_RUNS) -> Verdict | None:
+        found = self.subject.attempt(self.check, case, self.worker, self.corpus.oracle, most_runs)
         return None if isinstance(found, NotRun) or not found.problem else found
 
     def _smaller_failures(self, case: Case, verdict: Verdict) -> list[Case]:
@@ -69,7 +88,7 @@ class Investigation:
                 return False
             if not self.settings.unpinned and self.subject.known_failure(candidate):
                 return False
-            again = self._failed(candidate, SHRINKING_PAIRS)
+            again = self._failed(candidate, SHRINKING_RUNS)
             if again is None or _kind(again) != _kind(verdict):
                 return False
             found.append(candidate)
@@ -84,15 +103,21 @@ def _require_sound_gradient(
     subject: Subject, case: Case, verdict: Verdict, worker: Worker, oracle: Oracle
 ) -> None:
     """Where differences side with the backend, the description's own gradient is the wrong one."""
-    op, is_plain = subject.op, not (case.stored or case.history or subject.is_reference)
-    if not (is_plain and op.gradient and verdict.wrong_tensor in op.gradient_dtypes(case)):
+    op = subject.op
+    if case.stored or case.history or subject.is_reference or DoubleBackward.of(case):
         return
+    is_written = op.has_gradient_function(case) and not op.has_autograd
+    if not (is_written and verdict.wrong_tensor in op.gradient_dtypes(case)):
+        return
+    expected = reference_results(op, case)
+    if np.isnan(expected[verdict.wrong_tensor]).any():
+        return  # Differences have stood in for it already.
 
     def problem(results: Results) -> str | None:
-        quickly = {"most_pairs": SHRINKING_PAIRS, "differences": SELF_CHECK_ELEMENTS}
+        quickly = {"most_runs": SHRINKING_RUNS, "differences": SELF_CHECK_ELEMENTS}
         return oracle.judge(case, results, subject.precision, **quickly).problem
 
-    if own := problem(reference_results(op, case)):
+    if own := problem(expected):
         with contextlib.suppress(Died, Raised):
             answer = worker.call(subject.backend.name, op.name, case)
             if isinstance(answer, list) and not problem(answer[-1]):
@@ -109,6 +134,7 @@ def describe_failure(
 ) -> Failure:
     lines = [
         f"{verdict.problem}",
+        *verdict.notes,
         *(["intermittent: it did not fail again in a new process"] if intermittent else []),
         f"case {case.name}: {case}",
         *saved.lines,

@@ -64,8 +64,8 @@ def add(op: Operator, case: Case, overwrite: bool) -> str:
 
 
 def with_results(op: Operator, case: Case) -> Case:
-    if op.gradient is None:
-        case = replace(case, cotangent=None)
+    if not op.has_gradient_function(case):
+        case = replace(case, cotangent=None, later_cotangents={})
     return replace(case, stored=Stored(reference_results(op, case), OWN_SOURCE))
 
 

@@ -16,7 +16,7 @@ from .failures import Investigation
 from .settings import Settings
 from .subject import Subject
 
-EXCUSED_PAIRS = 1  # A case that may fail anyway is not worth the whole bound.
+EXCUSED_RUNS = 2  # A case that may fail anyway is not worth the whole bound.
 PINNED_TRIES = 10  # Whether a stray access shows depends on what lies beside it in memory.
 
 
@@ -157,8 +157,8 @@ class Session:
             # Each would cost a crash or a hang. The pinned input stands for them.
             result.add("unsupported", f"left out for a known failure: {pin.reason}")
             return
-        pairs = [EXCUSED_PAIRS] if pin else []
-        outcome = subject.attempt(check, case, worker, corpus.oracle, *pairs)
+        runs = [EXCUSED_RUNS] if pin else []
+        outcome = subject.attempt(check, case, worker, corpus.oracle, *runs)
         if isinstance(outcome, NotRun):
             result.add(outcome.status, outcome.reason)
             return
@@ -202,3 +202,4 @@ def _count_pass(result: Result, verdict: Verdict) -> None:
     result.worst_share = max(result.worst_share, verdict.worst_share)
     result.elements += verdict.elements
     result.undecided += verdict.undecided
+    result.notes[:] = dict.fromkeys([*result.notes, *verdict.notes])

@@ -1,6 +1,6 @@
 """One operator on one backend in one dtype: what applies to it, and trying a case on it."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,8 +10,8 @@ from opconform._spec import Case, Invalid, Operator, Precision, Registry, Verdic
 from opconform._spec.backend import Backend, Implementation, NotRun
 from opconform._spec.declarations import Arithmetic, KnownFailure, Unsupported
 from opconform._spec.dtypes import usual_dtype
-from opconform._spec.errors import TableError, Violation
-from opconform._verdict import STAGES, Oracle
+from opconform._spec.errors import NoGradient, TableError, Violation
+from opconform._verdict import MOST_RUNS, Oracle, with_declared_cotangents
 
 from .checks import CHECKS, Check
 
@@ -34,6 +34,7 @@ class Subject:
     op: Operator
     backend: Backend
     dtype: str
+    arithmetic: str | None = None  # In place of the declared one.
 
     @cached_property
     def implementation(self) -> Implementation | None:
@@ -47,7 +48,7 @@ class Subject:
     def precision(self) -> Precision:
         declared = self.registry.declared(Arithmetic, self.backend, self.op)
         names = [entry.name for entry in declared if self.dtype in entry.dtypes]
-        return precision(names[-1] if names else "float32", self.dtype)
+        return precision(self.arithmetic or (names[-1] if names else "float32"), self.dtype)
 
     @cached_property
     def _limits(self) -> list[Unsupported]:
@@ -65,6 +66,17 @@ class Subject:
             and "gradients" in self.backend.adapter.checks
             and bool(self.implementation and self.implementation.gradients)
         )
+
+    @property
+    def has_autograd(self) -> bool:
+        """Whether the kernel is a torch function, which takes a cotangent for any output."""
+        is_native = self.implementation is None or self.implementation.dialect == "native"
+        return "double_backward" in self.backend.adapter.checks and not is_native
+
+    @cached_property
+    def _later_outputs(self) -> list[str]:
+        """Those after the first that it is given cotangents for."""
+        return self.op.later_outputs(self.dtype, undeclared=self.has_autograd)
 
     def checks(self) -> list[str]:
         """Those that get a result. What is wholly unsupported gets one, to say so."""
@@ -91,8 +103,12 @@ class Subject:
             return "the reference is not compared with itself"
         if reason := next((limit.reason for limit in self._limits if limit.when is None), None):
             return reason
-        if check.name == "gradients" and not self.has_gradients:
+        if check.needs_gradients and not self.has_gradients:
             return "it has no gradients"
+        if check.name == "double_backward" and not self.has_autograd:
+            return "only a torch function can be differentiated twice"
+        if check.name == "double_backward" and (self.op.judge or not self.op.gradient):
+            return "it needs a torch reference or a gradient function, and no judge"
         if check.name == "export" and not self.implementation.is_exported:
             return "it is not declared to export"
         if check.optional and check.name not in self.backend.adapter.checks:
@@ -100,6 +116,9 @@ class Subject:
         return None
 
     def why_declined(self, case: Case) -> str | None:
+        for name, cotangent in case.later_cotangents.items():
+            if name not in self._later_outputs and cotangent.any():
+                return f"it takes no cotangent for {name}"
         limits = (limit for limit in self._limits if limit.when and limit.when(case))
         return next((limit.reason for limit in limits), None)
 
@@ -123,28 +142,32 @@ class Subject:
         With its number in the check's source, it is kept for the next backend.
         """
 
+        later = tuple(self._later_outputs)
+
         def form(gradients: bool) -> Case:
             def build() -> Case:
                 if not gradients:
-                    return check.derive(corpus, replace(base, cotangent=None))
+                    return check.derive(corpus, replace(base, cotangent=None, later_cotangents={}))
                 adds = base.cotangent is None and base.choices
-                return check.derive(corpus, corpus.with_cotangent(base) if adds else base)
+                return check.derive(corpus, corpus.with_cotangent(base, later) if adds else base)
 
-            key = (check.name, number, gradients)
+            key = (check.name, number, gradients, gradients and later)
             return build() if number is None else corpus.cache.remember(key, build)
 
         case = form(check.gradients and self.has_gradients)
-        if check.name != "gradients" and case.cotangent is not None and self.why_declined(case):
+        if not check.needs_gradients and case.cotangent is not None and self.why_declined(case):
             case = form(False)
         usable = list(filter(self._claims, case.history))
         return case if len(usable) == len(case.history) else replace(case, history=tuple(usable))
 
     def attempt(
-        self, check: Check, case: Case, worker: Worker, oracle: Oracle, most_pairs: int = STAGES[-1]
+        self, check: Check, case: Case, worker: Worker, oracle: Oracle, most_runs: int = MOST_RUNS
     ) -> Verdict | NotRun:
         if reason := self.why_declined(case):
             return NotRun("unsupported", reason)
         invalid = Invalid.of(case)
+        if not invalid:
+            case = _keeping(with_declared_cotangents(self.op, case), self._later_outputs)
         try:
             answer = worker.call(self.backend.name, self.op.name, case, patience=check.patience)
         except Died as death:
@@ -155,6 +178,8 @@ class Subject:
             return Verdict() if invalid else Verdict(_with_output(f"raised {error}", worker))
         if isinstance(answer, NotRun):
             return answer
+        if isinstance(answer, NoGradient):
+            return self._attempt_without(str(answer), check, case, worker, oracle, most_runs)
         if isinstance(answer, Violation):
             return Verdict(str(answer))
         if invalid:
@@ -162,7 +187,7 @@ class Subject:
             return Verdict(f"accepted forbidden input ({case.name})" if accepted else None)
         differences = SELF_CHECK_ELEMENTS if self.is_reference else 0
         *earlier, last = (
-            oracle.judge(step, got, self.precision, most_pairs=most_pairs, differences=differences)
+            oracle.judge(step, got, self.precision, most_runs=most_runs, differences=differences)
             for step, got in zip((*case.history, case), answer)
         )
         if problem := check.review(self.backend.name, case, answer[-1]):
@@ -172,7 +197,36 @@ class Subject:
                 return replace(
                     verdict, problem=f"in call {number} of {len(answer)}, {verdict.problem}"
                 )
-        return replace(last, telling=any(verdict.telling for verdict in (*earlier, last)))
+        telling = any(verdict.telling for verdict in (*earlier, last))
+        return replace(last, telling=telling, notes=last.notes + self._left_out(check))
+
+    def _attempt_without(
+        self, output: str, check: Check, case: Case, worker: Worker, oracle: Oracle, most_runs: int
+    ) -> Verdict | NotRun:
+        """A kernel may return a statistic that has no gradient. That is told, and is no fault."""
+        note = f"no gradient was checked through {output}, since the kernel gives it none"
+        case = _keeping(case, case.later_cotangents.keys() - {output})
+        if not any(x.any() for x in case.cotangent_tensors.values()):
+            return NotRun("unsupported", note)
+        found = self.attempt(check, case, worker, oracle, most_runs)
+        return found if isinstance(found, NotRun) else replace(found, notes=(*found.notes, note))
+
+    def _left_out(self, check: Check) -> tuple[str, ...]:
+        every = self.op.later_outputs(self.dtype, undeclared=check.needs_gradients)
+        return tuple(
+            f"no gradient was checked through {name}, since its Output lacks grad=True"
+            for name in every
+            if name not in self._later_outputs
+        )
+
+
+def _keeping(case: Case, outputs: Collection[str]) -> Case:
+    """With only these outputs' among the later cotangents, also in its history."""
+    if all(name in outputs for step in (case, *case.history) for name in step.later_cotangents):
+        return case
+    later = {name: x for name, x in case.later_cotangents.items() if name in outputs}
+    history = tuple(_keeping(step, outputs) for step in case.history)
+    return replace(case, later_cotangents=later, history=history)
 
 
 def _with_output(problem: str, worker: Worker) -> str:

@@ -1,56 +1,75 @@
 """The kinds of arithmetic that a backend may declare, and what each may cost in error."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .dtypes import finfo, unit_roundoff
 
 ARITHMETICS = ("float32", "tf32", "16bit_intermediates", "16bit_throughout")
 FLOAT32_ROUNDOFF = 2.0**-24
-FINE_STEP = 32
-COARSE_STEP = 2
 
 
 @dataclass(frozen=True)
 class Precision:
-    """How exactly a kernel computes.
+    """How exactly a kernel computes. docs/verdict.md has the figures for each arithmetic.
 
     Attributes:
-        roundoff: The largest relative error of one rounding.
-        coarse_sums: Whether partial sums are rounded to that too, and not kept in float32.
-        underflow: The smallest step of a 16-bit intermediate value.
+        roundoff: The largest relative error of rounding one step's result.
+        sum_roundoff: The same inside a step, as for the partial sums of a matmul.
+        underflow: The largest absolute error of a result near zero.
+        overflow: The largest result of a step.
+        error_limit: How many error scales any one element may be off.
+        rms_limit: How many the elements of a tensor may be off in the root mean square.
     """
 
     roundoff: float
-    coarse_sums: bool = False
-    underflow: float = 0.0
+    sum_roundoff: float
+    underflow: float
+    overflow: float
+    error_limit: float = 32
+    rms_limit: float = 8
 
     @property
     def coarse(self) -> bool:
         return self.roundoff > FLOAT32_ROUNDOFF
 
     @property
+    def coarse_sums(self) -> bool:
+        return self.sum_roundoff > FLOAT32_ROUNDOFF
+
+    @property
     def step(self) -> float:
-        """The relative distance by which inputs are moved."""
-        return self.roundoff * (COARSE_STEP if self.coarse else FINE_STEP)
+        """How far a right kernel's value may be from a threshold, relatively, and yet cross it."""
+        return self.roundoff * (2 if self.coarse else 32)
 
     def summation_error(self, terms: int) -> float:
-        """Relative to the largest result, for sums of this many terms."""
-        if self.coarse_sums:
-            # Equal terms all round the same way, so a long sum's error grows with its length.
-            return (4 + max(math.sqrt(terms), terms / 4)) * self.roundoff
-        if self.coarse:
-            return 4 * self.roundoff + (32 + terms / 4) * FLOAT32_ROUNDOFF
-        return (32 + terms / 4) * self.roundoff
+        """The relative error of a serial sum of equal terms, which all round the same way."""
+        return max(math.sqrt(terms), terms / 4) * self.sum_roundoff
 
 
 def precision(arithmetic: str, dtype: str) -> Precision:
     """The Precision of a named arithmetic on a dtype. A name affects only its own dtypes."""
-    if dtype == "float64":
-        return Precision(unit_roundoff(dtype))
+    inner = "float64" if dtype == "float64" else "float32"
+    roundoff, info = unit_roundoff(inner), finfo(inner)
+    # Subnormal numbers may be flushed to zero.
+    fine = Precision(roundoff, roundoff, float(info.smallest_normal), float(info.max))
     if dtype == "float32" and arithmetic == "tf32":
-        return Precision(2.0**-10)  # Ten fraction bits, and the hardware may truncate.
-    if dtype in ("float16", "bfloat16") and arithmetic.startswith("16bit"):
-        underflow = float(finfo(dtype).smallest_subnormal)
-        return Precision(unit_roundoff(dtype), arithmetic == "16bit_throughout", underflow)
-    return Precision(FLOAT32_ROUNDOFF)
+        # Ten fraction bits. The hardware may truncate, and then all errors have one sign.
+        return replace(fine, roundoff=2.0**-10, error_limit=8, rms_limit=2)
+    if dtype not in ("float16", "bfloat16") or not arithmetic.startswith("16bit"):
+        return fine
+    roundoff, info = unit_roundoff(dtype), finfo(dtype)
+    underflow = max(float(info.smallest_subnormal), fine.underflow)
+    coarse = Precision(roundoff, fine.sum_roundoff, underflow, float(info.max), 8, 0.8)
+    if arithmetic == "16bit_intermediates":
+        return coarse
+    return replace(coarse, sum_roundoff=roundoff, rms_limit=1.5)
+
+
+def coarser_arithmetics(current: Precision, dtype: str) -> list[str]:
+    """The names that allow more than this on the dtype, the finest first."""
+
+    def allowed(x: Precision) -> float:
+        return x.roundoff + x.sum_roundoff
+
+    return [name for name in ARITHMETICS if allowed(precision(name, dtype)) > allowed(current)]

@@ -12,6 +12,8 @@ import numpy as np
 
 from .dtypes import Array, cast, dtype_name, widen
 
+LATER_COTANGENT = "cotangent."
+
 
 @dataclass(frozen=True, eq=False)
 class Stored:
@@ -41,13 +43,15 @@ class Case:
     name: str = "case"
     exact: bool = False  # Nothing rounds, so decisions are judged with no slack.
     cotangent: Array | None = None  # Asks for gradients too.
-    layouts: Mapping[str, str] = field(default_factory=dict)  # By input name, or "cotangent".
+    layouts: Mapping[str, str] = field(default_factory=dict)  # By the names in `tensors`.
     options: Mapping[str, Any] = field(default_factory=dict)  # See requests.py.
     history: tuple[Case, ...] = ()  # Run first, on the same module, session or engine.
     stored: Stored | None = None
     corners: tuple[str, ...] = ()
     seed: int = 0
     choices: tuple[Any, ...] = ()  # What Hypothesis drew, to shrink from.
+    # `cotangent` is the first output's. These are later outputs', by name. All zeros is none.
+    later_cotangents: Mapping[str, Array] = field(default_factory=dict)
 
     def __getitem__(self, name: str) -> Any:
         return self.attrs[name] if name in self.attrs else self.inputs[name]
@@ -66,9 +70,16 @@ class Case:
 
     @property
     def tensors(self) -> dict[str, Array]:
-        """The inputs, then the cotangent if there is one."""
-        extra = {} if self.cotangent is None else {"cotangent": self.cotangent}
-        return {**self.inputs, **extra}
+        """The inputs, then any cotangents."""
+        return {**self.inputs, **self.cotangent_tensors}
+
+    @property
+    def cotangent_tensors(self) -> dict[str, Array]:
+        """The first output's as "cotangent", and then those of others as "cotangent.OUTPUT"."""
+        if self.cotangent is None:
+            return {}
+        later = {LATER_COTANGENT + name: x for name, x in self.later_cotangents.items()}
+        return {"cotangent": self.cotangent, **later}
 
     @property
     def size(self) -> int:

@@ -45,3 +45,7 @@ def describe_error(error: BaseException) -> str:
 
 class Violation(Exception):
     """A kernel broke a rule other than giving right values: it wrote where it must not, say."""
+
+
+class NoGradient(Exception):
+    """A kernel's output, which the argument names, is not part of autograd's graph."""

@@ -42,6 +42,9 @@ class Output:
     _: KW_ONLY
     dtype: str | None = None  # None is the dtype under test.
     copied: bool = False  # Holds only copies of its inputs, so it must match exactly.
+    # For an output after the first: True if the gradient function and native kernels take its
+    # cotangent, and False if it has none. With None, only torch functions are given one.
+    grad: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -135,6 +138,11 @@ class Operator:
                 arguments.append(inputs.get(spec.name))
         return arguments
 
+    def input_specs(self, count: int) -> list[Input]:
+        """The description of each of this many positional arguments."""
+        variadic_count = count - len(self.inputs) + 1
+        return [s for s in self.inputs for _ in range(variadic_count if s.variadic else 1)]
+
     def with_updated(self, returned: Sequence[Any], inputs: Mapping[str, Any]) -> list[Any]:
         """Fills in the inputs that a function updated in place and did not return."""
         names = [output.name for output in self.outputs]
@@ -151,6 +159,45 @@ class Operator:
     def has_gradient(self, dtype: str) -> bool:
         """Whether any input has a gradient when this dtype is under test."""
         return any(spec.grad and (spec.dtype or dtype) in FLOATS for spec in self.inputs)
+
+    @property
+    def has_autograd(self) -> bool:
+        """Whether its gradient comes from a torch reference, and so takes any cotangent."""
+        method = getattr(self.gradient, "func", None)
+        return isinstance(getattr(method, "__self__", None), TorchReference)
+
+    def later_outputs(self, dtype: str, *, undeclared: bool = False) -> list[str]:
+        """The float outputs after the first that have `grad`, or that do not deny it."""
+        return [
+            spec.name
+            for spec in self.outputs[1:]
+            if (spec.dtype or dtype) in FLOATS and (undeclared if spec.grad is None else spec.grad)
+        ]
+
+    def cotangents(self, case: Case) -> dict[str, Array]:
+        """The case's cotangents by the names of their outputs."""
+        if case.cotangent is None:
+            return {}
+        given = {self.outputs[0].name: case.cotangent, **case.later_cotangents}
+        return {spec.name: given[spec.name] for spec in self.outputs if spec.name in given}
+
+    def used_cotangents(self, case: Case) -> dict[str, Array]:
+        """Leaves out those of zeros, as a loss that does not use their outputs would."""
+        cotangents = self.cotangents(case)
+        return {name: x for name, x in cotangents.items() if x.any()} or cotangents
+
+    def has_gradient_function(self, case: Case) -> bool:
+        """Whether it has one that takes the case's cotangents."""
+        taken = self.later_outputs(case.dtype, undeclared=self.has_autograd)
+        used = {name for name, x in case.later_cotangents.items() if x.any()}
+        return self.gradient is not None and used <= set(taken)
+
+    def cotangent_argument(self, cotangents: Mapping[str, Array], dtype: str) -> Any:
+        """The first argument of the gradient function, from the cotangents by name."""
+        if self.has_autograd:
+            return cotangents
+        first, later = cotangents[self.outputs[0].name], self.later_outputs(dtype)
+        return (first, *(cotangents[name] for name in later)) if later else first
 
     def output_dtypes(self, case: Case) -> dict[str, str]:
         """The dtype of each output, by name."""
@@ -233,6 +280,8 @@ def _require_well_formed(op: Operator) -> None:
             raise UsageError(f"{label} must be a list of opconform.{kind.__name__}, not {specs!r}")
     if not (op.inputs and op.outputs):
         raise UsageError("it needs at least one input and one output")
+    if op.outputs[0].grad is False:
+        raise UsageError("the first output always has a cotangent, so it cannot have grad=False")
     for label in ("reference", "generator", "gradient", "judge", "accumulation"):
         function = getattr(op, label)
         if not callable(function) and (function is not None or label in ("reference", "generator")):

@@ -57,6 +57,13 @@ class Opcheck(Request):
 
 
 @dataclass(frozen=True)
+class DoubleBackward(Request):
+    """Judge the gradients of the kernel's backward pass, in place of the kernel's own."""
+
+    double_backward: bool = True
+
+
+@dataclass(frozen=True)
 class SideStream(Request):
     """Run the kernel on a CUDA stream of its own, behind a slow producer of its inputs."""
 

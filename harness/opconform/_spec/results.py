@@ -39,6 +39,8 @@ class Verdict:
     wrong_tensor: str | None = None
     shares: Array | None = field(default=None, repr=False)  # Of the wrong tensor.
     bounds: Array | None = field(default=None, repr=False)
+    expected: Array | None = field(default=None, repr=False)
+    notes: tuple[str, ...] = ()  # What the user should know of how it was reached.
 
     def __and__(self, other: "Verdict") -> "Verdict":
         if self.problem or other.problem:
@@ -49,6 +51,7 @@ class Verdict:
             self.elements + other.elements,
             self.undecided + other.undecided,
             self.telling and other.telling,
+            notes=self.notes + other.notes,
         )
 
 

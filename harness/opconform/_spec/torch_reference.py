@@ -1,7 +1,7 @@
 """opconform.torch_reference: a torch function as a reference, with its gradient from autograd."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -22,34 +22,55 @@ class TorchReference:
 
         # The tensors share the arrays' memory, so an update in place shows in the arrays.
         with torch.no_grad():
-            returned = self.function(
+            returned = self.on_tensors(
                 *(x if x is None else torch.from_numpy(x) for x in inputs), **attrs
             )
-        return [x.numpy(force=True) if torch.is_tensor(x) else x for x in as_list(returned)]
+        return [x.numpy(force=True) if torch.is_tensor(x) else x for x in returned]
 
-    def gradient(self, op: Any, cotangent: Array, /, *inputs: Any, **attrs: Any) -> list[Array]:
-        """The gradient function of the Operator `op`, whose reference this is."""
+    def on_tensors(self, *inputs: Any, **attrs: Any) -> list[Any]:
+        """Calls the function, and keeps it in float64."""
+        from torch.nn.attention import SDPBackend, sdpa_kernel
+
+        from .wide_torch import StayWide
+
+        # The verdict can follow the steps of this form of attention.
+        with sdpa_kernel(SDPBackend.MATH), StayWide() as mode:
+            returned = as_list(self.function(*inputs, **attrs))
+        return list(map(mode.unmarked, returned))
+
+    def gradient(
+        self, op: Any, cotangent: Array | Mapping[str, Array], /, *inputs: Any, **attrs: Any
+    ) -> list[Array]:
+        """The gradient function of the Operator `op`, whose reference this is.
+
+        It takes the cotangent of the first output, or several by the names of their outputs.
+        """
         import torch
 
         if op.judge:
             del attrs["outputs"]
-        variadic_count = len(inputs) - len(op.inputs) + 1
-        specs = [s for s in op.inputs for _ in range(variadic_count if s.variadic else 1)]
+        by_name = cotangent if isinstance(cotangent, Mapping) else {op.outputs[0].name: cotangent}
+        specs = op.input_specs(len(inputs))
         leaves, arguments = [], []
-        with torch.enable_grad():
+        with torch.inference_mode(False), torch.enable_grad():
             for spec, array in zip(specs, inputs):
                 tensor = None if array is None else torch.from_numpy(array)
                 if tensor is not None and spec.grad and tensor.is_floating_point():
                     leaves.append(tensor.requires_grad_())
                     tensor = tensor.clone()  # Autograd forbids updating a leaf.
                 arguments.append(tensor)
-            returned = as_list(self.function(*arguments, **attrs))
-            output = op.with_updated(returned, {s.name: x for s, x in zip(specs, arguments)})[0]
-            if not output.requires_grad:
+            returned = self.on_tensors(*arguments, **attrs)
+            outputs = op.with_updated(returned, {s.name: x for s, x in zip(specs, arguments)})
+            pairs = [
+                (output, torch.from_numpy(by_name[spec.name]))
+                for spec, output in zip(op.outputs, outputs)
+                if spec.name in by_name and output.requires_grad
+            ]
+            if not pairs:
                 return [np.zeros(leaf.shape) for leaf in leaves]
-            # Of a scalar, since passing a cotangent makes torch import sympy.
-            total = (output * torch.from_numpy(cotangent)).sum()
-        return [x.numpy() for x in torch.autograd.grad(total, leaves, materialize_grads=True)]
+            outputs, cotangents = zip(*pairs)
+            gradients = torch.autograd.grad(outputs, leaves, cotangents, materialize_grads=True)
+        return [x.numpy(force=True) for x in gradients]
 
 
 def torch_reference(function: Callable[..., Any]) -> Callable[..., Any]:

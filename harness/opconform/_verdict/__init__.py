@@ -1,9 +1,9 @@
 """Judging results against a reference. It knows no runtime, file or process."""
 
 from .cache import Cache, DiskCache
-from .compare import STAGES
+from .compare import MOST_RUNS
 from .differences import expected_results
 from .model_oracle import ModelOracle, moved
 from .oracle import Oracle
-from .reference import is_valid, reference_results
+from .reference import is_valid, reference_results, with_declared_cotangents
 from .rounding import Move, reference_run

@@ -1,25 +1,17 @@
-"""The error bound of one case, derived from its reference alone. docs/verdict.md explains it."""
+"""The error bound of each element of one result. docs/verdict.md explains it."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from opconform._spec import DescriptionError, InvalidInput
-from opconform._spec.arithmetic import FINE_STEP, FLOAT32_ROUNDOFF, Precision
+from opconform._spec import Precision
 from opconform._spec.dtypes import FLOATS, Array, finfo, unit_roundoff
 
-from .rounding import Move
+from .steps.sizes import magnitude
 
-# Slopes come from two runs this close together, so that a jump rarely falls between them.
-NUDGE = 2.0**-14
-SPREAD_FACTOR = 2
-NOISE_FACTOR = 16
-COARSE_NOISE_FACTOR = 4
-# A result this far below its natural size is all cancellation, and may be off by so many roundings
-# of that size.
-CANCELLED = 2.0**-12
-CANCELLED_ROUNDINGS = 4096
+# An element at several jumps may be off by this many times the largest that was seen.
+JUMP_REACH = 4
 
 
 @dataclass(frozen=True)
@@ -29,16 +21,17 @@ class Comparison:
     error: Array  # To the expected value, or to the nearest side of a jump.
     bound: Array
     undecided: Array
+    # Set if no one error is too large, but their root mean square is, by this factor.
+    rms_share: float | None = None
 
     @property
     def shares(self) -> Array:
         """Error over bound: above 1 is wrong."""
-        shares = np.where(self.error == 0, 0.0, self.error / self.bound)
-        return np.where(self.undecided & np.isfinite(self.error), 0.0, shares)
+        return np.where(self.error == 0, 0.0, self.error / self.bound)
 
 
 class ExpectedTensor:
-    """One result of the reference, and what its moved runs have shown so far."""
+    """One result of the reference, and how far from it a right kernel's may be."""
 
     def __init__(
         self,
@@ -47,162 +40,144 @@ class ExpectedTensor:
         want: Array,
         precision: Precision,
         terms: int,
-        independent_axes: Sequence[int] = (),
+        size: Array | float,
+        *,
         copied: bool = False,
         uncertainty: Array | float = 0.0,
-        natural_size: float = 0.0,
+        gradient_of: Array | None = None,
     ) -> None:
+        """
+        Args:
+            terms: The length of the longest sum.
+            size: The magnitude of the values around each element, which it may be rounded with.
+            copied: Whether it must match exactly.
+            uncertainty: How far `want` itself may be off.
+            gradient_of: The input, if this is its gradient.
+        """
         self.name, self.dtype, self.copied = name, dtype, copied
         self.want = want.astype(np.float64) if dtype in FLOATS else want
-        self._precision, self._terms, self._uncertainty = precision, terms, uncertainty
-        kept = {axis % max(want.ndim, 1) for axis in independent_axes}
-        self._slice = tuple(axis for axis in range(want.ndim) if axis not in kept)
-        is_cancelled = (
-            natural_size and _finite(np.abs(want)).max(initial=0) <= CANCELLED * natural_size
-        )
-        self._residue = CANCELLED_ROUNDINGS * precision.roundoff * natural_size * is_cancelled
-        self._moved: list[Array] = []
-        self._slope = self._noise = self._probe_distance = np.zeros(())
+        self._precision, self._input = precision, gradient_of
+        # A kernel's 16-bit sums may be longer than the reference's, with larger partial sums.
+        self._growth = max(1.0, terms**0.5 / 8) if precision.coarse_sums else 1.0
+        if dtype in FLOATS and not copied:
+            own = magnitude(self._in_range(self.want))
+            size = np.maximum(own, size)
+            self._least_scale = precision.roundoff * size
+            # Coarse errors are close to what must be found, so they get no room to spare.
+            self._least_unit = precision.roundoff * np.maximum(
+                own, size / (1 + 3 * precision.coarse)
+            )
+            stored = np.maximum(unit_roundoff(dtype) * own, float(finfo(dtype).smallest_subnormal))
+            summed = precision.summation_error(terms) * size + (4 + terms) * precision.underflow
+            self._allowance = stored + summed + uncertainty
 
-    def observe(self, moved: Array, probe: Array, nudged: Array, single: Array) -> None:
-        """Records the reference's results on one perturbed copy of the inputs.
-
-        Args:
-            moved: With the inputs moved by the backend's own rounding step.
-            probe: With them moved the same way, by at least float32's step.
-            nudged: With them moved a little further than that, which gives a slope.
-            single: As `probe`, but computed in float32, which shows cancellation.
-        """
-        self._moved.append(moved)
-        self._slope = np.fmax(self._slope, _finite(np.abs(nudged - probe)) / NUDGE)
-        self._noise = np.fmax(self._noise, _finite(np.abs(single - probe)))
-        self._probe_distance = np.fmax(self._probe_distance, np.abs(probe - self.want))
-
-    def compare(self, got: Array) -> Comparison:
+    def compare(self, got: Array, errors: Sequence[Array], sides: Sequence[Array]) -> Comparison:
+        """Judges `got`, given some imagined errors and some results with other decisions."""
         if self.dtype not in FLOATS:
-            return self._compare_integers(got)
+            return self._compare_integers(got, [] if self.copied else sides)
         got, want = self._in_range(got.astype(np.float64)), self._in_range(self.want)
-        error = np.nan_to_num(np.abs(got - want), nan=np.inf, posinf=np.inf)
-        undecided = np.isnan(want)
-        error = np.where(undecided, 0.0, error)
+        error = np.abs(got - want)
+        error = np.where(error < np.inf, error, np.inf)
+        anything = np.isnan(want)
         if self.copied:
-            return Comparison(error, np.zeros(want.shape), undecided)
-        if not self._moved:
-            return Comparison(error, self._bound(_finite(np.abs(self.want))), undecided)
-
-        moved = self._in_range(np.stack(self._moved))
-        size = _finite(np.abs(np.stack([self.want, *self._moved]))).max(axis=0)
-        bound, distance = self._bound(size), np.abs(moved - want)
-        # A jump too small for the stored dtype to show can still decide which way it rounds.
-        is_side = distance > (bound - self._storage_error(size)) / SPREAD_FACTOR
-        to_a_side = np.where(is_side, np.abs(moved - got), np.inf)
-        error = np.fmin(error, np.fmin.reduce(to_a_side, axis=0))
-        far_side = np.take_along_axis(moved, distance.argmax(axis=0)[None], axis=0)
-        # A coarse bound can be as wide as the jumps themselves, and must not hide them.
-        apart = bound / 2 if self._precision.coarse else 2 * bound
-        third_side = (distance > bound) & (np.abs(moved - far_side) > apart)
-        excused = error <= self._residue
-        if self._precision.coarse:
-            # A position may be off by many pixels. Where one move alone reached an element, a
-            # right kernel may reach another that none did.
-            excused |= self._slice_max((distance > bound).sum(axis=0) == 1) & (len(moved) > 32)
-        undecided = undecided | ((error > bound) & excused)
-        return Comparison(error, bound, undecided | (third_side | np.isnan(moved)).any(axis=0))
-
-    def _compare_integers(self, got: Array) -> Comparison:
-        sides = np.stack([self.want, *([] if self.copied else self._moved)])
-        low, high = sides.min(axis=0), sides.max(axis=0)
-        error = np.where(
-            (sides == got).any(axis=0), 0.0, np.maximum(np.abs(got * 1.0 - self.want), 1)
+            return Comparison(np.where(anything, 0.0, error), np.zeros(want.shape), anything)
+        measured = np.hypot.reduce(errors, initial=0) / len(errors) ** 0.5 if errors else 0.0
+        anything = anything | ~np.isfinite(measured)
+        errors, measured = [x * self._growth for x in errors], measured * self._growth
+        scale = np.maximum(self._least_scale, np.where(anything, 0.0, measured))
+        found = Comparison(error, self._allowance + self._precision.error_limit * scale, anything)
+        is_smooth = ~anything
+        if sides:
+            stacked = self._in_range(np.stack([want, *sides]))
+            anything = anything | np.isnan(stacked).any(axis=0)
+            found, is_jump = self._across_jumps(found, got, np.where(anything, 0.0, stacked))
+            is_smooth = ~(anything | is_jump)
+        found = Comparison(
+            np.where(anything, 0.0, found.error), found.bound, found.undecided | anything
         )
-        return Comparison(error, np.zeros(got.shape), ((sides > low) & (sides < high)).any(axis=0))
+        if (found.error > found.bound).any():
+            return found
+        counted = is_smooth & ((error > 0) | (want != 0))
+        return self._overall(found, counted, measured, errors)
 
-    def _bound(self, size: Array) -> Array:
-        precision = self._precision
-        largest = self._slice_max(size)
-        summation = precision.summation_error(self._terms) * largest
-        underflow = (4 + self._terms) * precision.underflow
-        bound = summation + underflow + self._storage_error(size) + self._uncertainty
-        if not self._moved:
-            return bound
-        # At a jump the float32 run may take the other side, and that is no noise.
-        smooth = self._probe_distance <= 4 * self._slope + FINE_STEP * FLOAT32_ROUNDOFF * largest
-        noise = self._slice_max(np.where(smooth, self._noise, 0.0))
-        noise *= precision.roundoff / FLOAT32_ROUNDOFF
-        spread = self._slope * precision.step / _probe_step(precision)
-        noise_factor = COARSE_NOISE_FACTOR if precision.coarse else NOISE_FACTOR
-        # Partial sums may be far larger than a result that cancels, and the spread shows how large.
-        spread_factor = SPREAD_FACTOR + precision.coarse_sums * self._terms / 32
-        return bound + spread_factor * spread + noise_factor * noise
+    def _across_jumps(
+        self, found: Comparison, got: Array, sides: Array
+    ) -> tuple[Comparison, Array]:
+        """An element at one jump must match a side. At several it is undecided."""
+        jumps = sides - sides[0]
+        distances = np.abs(jumps)
+        farthest = distances.max(axis=0)
+        blur = 8 * self._precision.step + unit_roundoff(self.dtype)
+        to_a_side = np.abs(got - sides) / (1 + blur * distances / found.bound)
+        error = np.fmin(found.error, np.fmin.reduce(to_a_side, axis=0))
+        far_jump = np.take_along_axis(jumps, distances.argmax(axis=0)[None], axis=0)
+        several = (np.minimum(distances, np.abs(jumps - far_jump)) > blur * farthest).any(axis=0)
+        is_jump = farthest > 0
+        if self._input is not None:
+            low, high, is_jump = _subgradients(sides, is_jump, self._input)
+            several |= is_jump & (error > found.bound) & (got >= low) & (got <= high)
+            farthest = np.where(is_jump, np.maximum(farthest, (high - low) / JUMP_REACH), 0.0)
+        bound = found.bound + several * JUMP_REACH * farthest
+        return Comparison(error, bound, several), is_jump
 
-    def _storage_error(self, size: Array) -> Array:
-        smallest = float(finfo(self.dtype).smallest_subnormal)
-        return np.maximum(unit_roundoff(self.dtype) * size, smallest)
+    def _overall(
+        self, found: Comparison, counted: Array, measured: Array | float, imagined: Sequence[Array]
+    ) -> Comparison:
+        """The test of the root mean square, which finds a small error that is everywhere."""
+        if not counted.any():
+            return found
+        # Each row has one unit, so that a few small elements cannot outweigh the others.
+        unit = _row_rms(
+            np.maximum(np.maximum(measured, self._least_unit), self._allowance), counted
+        )
+        rms = _rms((found.error / unit)[counted])
+        if rms <= self._precision.rms_limit:
+            return found
+        # Few elements, or many that share one error, vary more. The imagined errors show how much.
+        usual = _row_rms(np.broadcast_to(measured, counted.shape), counted)
+        spread = max((_rms((x / usual)[counted & (usual > 0)]) for x in imagined), default=1.0)
+        limit = self._precision.rms_limit * max(1.0, 1.5 * spread - 0.8, 5 / counted.sum())
+        if rms <= limit:
+            return found
+        error = np.where(counted, found.error, 0.0)
+        return replace(found, error=error, bound=limit * unit, rms_share=rms / limit)
 
-    def _slice_max(self, values: Array) -> Array:
-        return values.max(axis=self._slice, keepdims=True, initial=0)
+    def _compare_integers(self, got: Array, others: Sequence[Array]) -> Comparison:
+        sides = np.stack([self.want, *others])
+        low, high = sides.min(axis=0), sides.max(axis=0)
+        distance = np.maximum(np.abs(got * 1.0 - self.want), 1)
+        several = ((sides > low) & (sides < high)).any(axis=0)
+        bound = several * JUMP_REACH * (high * 1.0 - low)
+        return Comparison(np.where((sides == got).any(axis=0), 0.0, distance), bound, several)
 
     def _in_range(self, values: Array) -> Array:
         """Infinity counts as the first value past the dtype's range, as rounding has it."""
         top = float(finfo(self.dtype).max)
         if self.dtype != "float64":
             top *= 1 + unit_roundoff(self.dtype) / 2
-        return np.clip(values, -top, top)
+        return np.maximum(np.minimum(values, top), -top)
 
 
-Evaluate = Callable[[Move | None, type], Sequence[Array]]
+def _subgradients(sides: Array, is_jump: Array, tensor: Array) -> tuple[Array, Array, Array]:
+    """The range of each element's gradient at a kink, and whether it is at one.
+
+    Tied elements of the input can stand in for each other, so they share their range.
+    """
+    values, group = np.unique(tensor.astype(np.float64).ravel(), return_inverse=True)
+    lows, highs = np.full(len(values), np.inf), np.full(len(values), -np.inf)
+    np.minimum.at(lows, group[is_jump.ravel()], sides.min(axis=0)[is_jump])
+    np.maximum.at(highs, group[is_jump.ravel()], sides.max(axis=0)[is_jump])
+    low, high = lows[group].reshape(tensor.shape), highs[group].reshape(tensor.shape)
+    return np.minimum(low, sides[0]), np.maximum(high, sides[0]), low <= high
 
 
-class Expectation:
-    """The outputs, or the gradients, of one case. Moved runs are made only on request."""
-
-    def __init__(
-        self,
-        tensors: Sequence[ExpectedTensor],
-        evaluate: Evaluate,
-        precision: Precision,
-        pairs: int = 0,
-    ) -> None:
-        """The tensors have already observed `pairs` pairs of moves."""
-        self.tensors, self.pairs = tensors, pairs
-        self._evaluate, self._precision = evaluate, precision
-
-    def refine(self, pairs: int) -> None:
-        for seed in range(self.pairs, pairs):
-            for sign in (1, -1):
-                self._move(seed, sign)
-        self.pairs = max(self.pairs, pairs)
-
-    def _move(self, seed: int, sign: int) -> None:
-        # float64's own step is too short to measure a slope in float64, so float32's is scaled.
-        step, probe_step = sign * self._precision.step, sign * _probe_step(self._precision)
-        probe = self._run(Move(seed, probe_step))
-        moved = probe if step == probe_step else self._run(Move(seed, step))
-        if moved is None:
-            return
-        probe = probe or moved
-        nudged = self._run(Move(seed, probe_step * (1 + NUDGE))) or probe
-        single = self._run(Move(seed, probe_step), np.float32) or probe
-        for tensor, *runs in zip(self.tensors, moved, probe, nudged, single):
-            tensor.observe(*runs)
-
-    def _run(self, move: Move, real: type = np.float64) -> Sequence[Array] | None:
-        """None where the move makes the case invalid or changes a shape."""
-        try:
-            results = self._evaluate(move, real)
-        except InvalidInput:
-            return None
-        except DescriptionError:
-            if real is np.float64:
-                raise
-            return None  # A reference need not work in float32.
-        fits = all(x.shape == tensor.want.shape for x, tensor in zip(results, self.tensors))
-        return results if fits else None
+def _rms(values: Array) -> float:
+    return float(np.sqrt(np.square(values).sum() / max(values.size, 1)))
 
 
-def _probe_step(precision: Precision) -> float:
-    return max(precision.step, FINE_STEP * FLOAT32_ROUNDOFF)
-
-
-def _finite(values: Array) -> Array:
-    return np.where(np.isfinite(values), values, 0.0)
+def _row_rms(values: Array, counted: Array) -> Array:
+    """For each element, the root mean square of the counted ones along the last axis."""
+    rows = np.atleast_1d(np.where(counted, values, 0.0))
+    count = np.maximum(np.atleast_1d(counted).sum(axis=-1, keepdims=True), 1)
+    rms = np.hypot.reduce(rows, axis=-1, keepdims=True, initial=0) / np.sqrt(count)
+    return np.asarray(np.broadcast_to(rms, rows.shape).reshape(counted.shape))

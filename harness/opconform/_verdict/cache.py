@@ -1,11 +1,14 @@
 """Where cases, references and bounds are kept for the next check and backend."""
 
+import hashlib
 import os
 import pickle
 import tempfile
 import weakref
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
+
+from opconform._spec import Array, dtype_name
 
 T = TypeVar("T")
 
@@ -46,3 +49,11 @@ class DiskCache(Cache):
         size = self._file.write(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
         self._file.flush()
         super().put(key, (size, offset))
+
+
+def digest(label: object, *tensors: Array) -> bytes:
+    """A key that is equal for equal labels and tensors."""
+    hashed = hashlib.sha256(repr(label).encode())
+    for tensor in tensors:
+        hashed.update(repr((tensor.shape, dtype_name(tensor))).encode() + tensor.tobytes())
+    return hashed.digest()

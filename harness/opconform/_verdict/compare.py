@@ -1,15 +1,84 @@
 """Comparing results with what is expected of them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Protocol
 
 import numpy as np
 
 from opconform._spec import FLOATS, Array, Case, Results, Verdict, dtype_name, widen
 
-from .bound import Comparison, Expectation, ExpectedTensor
+from .bound import Comparison, ExpectedTensor
 
-# Mirrored pairs of moves, taken in these stages until the result passes.
-STAGES = (0, 1, 2, 4, 8, 32)
+# The reruns of the reference, which are made in these stages until the result passes.
+STAGES = (0, 2, 4, 8, 16, 32)
+MOST_RUNS = 256  # Of those that look for jumps, while they still find new ones.
+
+
+class Evidence(Protocol):
+    """The source of what a bound is made of. None stands for a run that showed nothing."""
+
+    notes: list[str]
+
+    def errors(self, number: int) -> list[Array] | None:
+        """One imagined error for each element of each result."""
+
+    def sides(self, number: int, wanted: Sequence[Array]) -> list[Array] | None:
+        """The results, with some close decisions taken the other way."""
+
+
+@dataclass
+class Expectation:
+    """The outputs, or the gradients, of one case, and what reruns have shown of them so far."""
+
+    tensors: Sequence[ExpectedTensor]
+    errors: list[list[Array] | None] = field(default_factory=list)
+    sides: list[list[Array] | None] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def runs(self) -> int:
+        return len(self.errors) + len(self.sides)
+
+    def stages(self, evidence: Evidence, most_runs: int) -> Iterator[tuple[int, int]]:
+        """Gathers ever more evidence, and gives the numbers of error and side runs to use.
+
+        They are the same whatever was gathered before, so a verdict depends on no other.
+        """
+        for count in (count for count in STAGES if count <= most_runs):
+            self.errors += map(evidence.errors, range(len(self.errors), count))
+            self.notes = list(dict.fromkeys([*self.notes, *evidence.notes]))
+            yield count, count // 2
+            if count and self._finds_sides(evidence, count):
+                yield count, count
+        # A position that is blurred over many pixels takes many runs to reach them all.
+        while count < most_runs and self._reached(count) > self._reached(count // 2):
+            count *= 2
+            self._finds_sides(evidence, count)
+            yield STAGES[-1], count
+
+    def compare(self, got: Results, error_runs: int, side_runs: int) -> list[Comparison]:
+        errors, sides = (
+            [run for run in runs if run]
+            for runs in (self.errors[:error_runs], self.sides[:side_runs])
+        )
+        return [
+            tensor.compare(got[tensor.name], [x[i] for x in errors], [x[i] for x in sides])
+            for i, tensor in enumerate(self.tensors)
+        ]
+
+    def _finds_sides(self, evidence: Evidence, count: int) -> bool:
+        wanted = [tensor.want for tensor in self.tensors]
+        self.sides += [evidence.sides(number, wanted) for number in range(len(self.sides), count)]
+        return any(self.sides[:count])
+
+    def _reached(self, count: int) -> int:
+        """How many elements have jumped in the first runs."""
+        runs = [run for run in self.sides[:count] if run]
+        return sum(
+            int((np.stack(sides) != tensor.want).any(axis=0).sum())
+            for tensor, sides in zip(self.tensors, zip(*runs))
+        )
 
 
 def guess_terms(case: Case, result: Array) -> int:
@@ -20,28 +89,31 @@ def guess_terms(case: Case, result: Array) -> int:
     return max(longest_axis, reduced)
 
 
-def compare(expectation: Expectation, got: Results, most_pairs: int) -> Verdict:
-    for tensor in expectation.tensors:
+def compare(
+    expectation: Expectation, evidence: Evidence, got: Results, most_runs: int = MOST_RUNS
+) -> Verdict:
+    tensors = expectation.tensors
+    for tensor in tensors:
         if problem := _shape_problem(tensor.name, got[tensor.name], tensor.want):
             return Verdict(problem)
-    # Start from the first stage that is not behind the moves already made.
-    stages = [pairs for pairs in STAGES if expectation.pairs < pairs <= most_pairs]
-    for pairs in (expectation.pairs, *stages):
-        expectation.refine(pairs)
-        tensors = expectation.tensors
-        comparisons = [tensor.compare(got[tensor.name]) for tensor in tensors]
+    for error_runs, side_runs in expectation.stages(evidence, most_runs):
+        comparisons = expectation.compare(got, error_runs, side_runs)
         shares = [float(comparison.shares.max(initial=0.0)) for comparison in comparisons]
         if all(share <= 1 or tensor.copied for share, tensor in zip(shares, tensors)):
             break
+    notes = tuple(expectation.notes) if error_runs else ()
     for tensor, comparison, share in zip(tensors, comparisons, shares):
         if share > 1:
-            return _mismatch(tensor.name, got[tensor.name], tensor.want, comparison)
+            return replace(
+                _mismatch(tensor.name, got[tensor.name], tensor.want, comparison), notes=notes
+            )
     return Verdict(
         None,
         max(shares, default=0.0),
         sum(tensor.want.size for tensor in tensors),
         sum(int(comparison.undecided.sum()) for comparison in comparisons),
         _is_telling(tensors, comparisons),
+        notes=notes,
     )
 
 
@@ -86,9 +158,15 @@ def _shape_problem(name: str, got: Array, want: Array) -> str | None:
 def _mismatch(name: str, got: Array, want: Array, comparison: Comparison) -> Verdict:
     shares = comparison.shares
     worst = np.unravel_index(shares.argmax(), shares.shape)
+    extent = f"{(shares > 1).sum()} of {shares.size} are wrong"
+    if comparison.rms_share:
+        extent = (
+            "the errors are small but widespread: "
+            f"their root mean square is {comparison.rms_share:.3g} times its bound"
+        )
     problem = (
         f"{name}{[int(i) for i in worst]}: got {widen(got)[worst]}, expected {want[worst]}, "
-        f"bound {comparison.bound[worst]:.3g} ({(shares > 1).sum()} of {shares.size} are wrong)"
+        f"bound {comparison.bound[worst]:.3g} ({extent})"
     )
     return Verdict(
         problem,
@@ -97,4 +175,5 @@ def _mismatch(name: str, got: Array, want: Array, comparison: Comparison) -> Ver
         wrong_tensor=name,
         shares=shares,
         bounds=comparison.bound,
+        expected=want,
     )

@@ -1,79 +1,148 @@
 """Gradients by float64 differences of the reference."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
 
 import numpy as np
 
-from opconform._spec import Array, Case, InvalidInput, Operator
+from opconform._spec import Array, Case, InvalidInput, Operator, Precision, widen
 
-from .reference import (
-    moved_cotangent,
-    moved_inputs,
-    outputs_at,
-    reference_gradients,
-    reference_outputs,
-)
+from .neighbours import neighbours_size
+from .reference import disturbed_inputs, outputs_at, reference_gradients, reference_outputs
 from .rounding import Move, reference_run
+from .steps import Trace
+from .steps.sizes import magnitude
 
 DIFFERENCE_ELEMENTS = 128  # Of each input, where an operator has no gradient function.
 RELATIVE_STEP = 2.0**-20
 KINK = 2.0**-8  # Sides that differ by this share of the largest slope do not agree.
+BACKWARD_ROUNDINGS = 2
 
 
-def difference_gradients(
-    op: Operator, case: Case, elements: int, move: Move | None = None
-) -> list[tuple[Array, Array]]:
-    """Each input's gradient and its uncertainty, at a sample of this many elements.
+class Differences:
+    """The gradients of one case at a sample of each input's elements.
 
-    The gradient is NaN, which means undecided, at the other elements and at kinks.
+    A gradient is NaN, which means undecided, at the other elements and at kinks.
     """
-    cotangent = moved_cotangent(case, move)
-    with reference_run(case.dtype, None if case.exact else move):
-        inputs = moved_inputs(op, case, np.float64)
 
-    def first_output() -> Array:
-        try:
-            output = outputs_at(op, case, {name: x.copy() for name, x in inputs.items()})[0]
-        except InvalidInput:
-            return np.full(cotangent.shape, np.nan)
-        return output if output.shape == cotangent.shape else np.full(cotangent.shape, np.nan)
+    def __init__(
+        self, op: Operator, case: Case, elements: int, among: Sequence[Array] | None = None
+    ) -> None:
+        """`among` has a mask for each input, of the elements to take the sample from."""
+        self.op, self.case = op, case
+        self._cotangents = {name: widen(x) for name, x in op.used_cotangents(case).items()}
+        rng, self._samples = np.random.default_rng(case.seed), {}
+        for position, name in enumerate(op.differentiable(case)):
+            order = rng.permutation(case[name].size)
+            order = order if among is None else order[among[position].ravel()[order]]
+            self._samples[name] = order[:elements]
 
-    rng = np.random.default_rng(case.seed)
-    with reference_run(case.dtype):
+    def slopes(self, move: Move | None = None) -> list[tuple[Array, Array]]:
+        """Each input's gradient and its uncertainty."""
+        op, case = self.op, self.case
+        with reference_run(case.dtype, None if case.exact else move) as run:
+            inputs = disturbed_inputs(op, case, run)
+            cotangents = list(map(run.input, self._cotangents.values()))
+
+        def evaluate() -> list[Array]:
+            try:
+                copies = {name: x.copy() for name, x in inputs.items()}
+                outputs = self._differentiated(outputs_at(op, case, copies, plain))
+            except InvalidInput:
+                outputs = []
+            if [x.shape for x in outputs] == [x.shape for x in cotangents]:
+                return outputs
+            return [np.full(x.shape, np.nan) for x in cotangents]
+
+        with reference_run(case.dtype) as plain:
+            return [
+                _slopes(evaluate, cotangents, inputs[name], sample)
+                for name, sample in self._samples.items()
+            ]
+
+    def term_sizes(self, trace: Trace, number: int) -> Iterator[Array]:
+        """How large the terms are that each gradient is a sum of, before any of them cancel."""
+        for name, sample in self._samples.items():
+            x = widen(self.case[name])
+            sizes = np.zeros(x.shape)
+            for i, step in zip(sample, _steps(x)[sample]):
+                nudged = x.copy()
+                nudged.flat[i] += step
+                case = replace(self.case, inputs={**self.case.inputs, name: nudged})
+                if changes := trace.response(number, partial(reference_outputs, self.op, case)):
+                    pairs = zip(self._cotangents.values(), self._differentiated(changes))
+                    sizes.flat[i] = np.linalg.norm(_joined([a * b for a, b in pairs])) / step
+            yield sizes
+
+    def _differentiated(self, outputs: Sequence[Array]) -> list[Array]:
+        return [x for spec, x in zip(self.op.outputs, outputs) if spec.name in self._cotangents]
+
+
+class DifferenceErrors:
+    """Imagined errors of a backward pass that no reference spells out."""
+
+    def __init__(self, differences: Differences, precision: Precision) -> None:
+        self._differences, self._precision = differences, precision
+        op, case = differences.op, differences.case
+        evaluate = partial(reference_outputs, op, case)
+        self._forward = Trace(evaluate, case, precision, of_gradients=True)
+        self.notes = self._forward.notes
+
+    @cached_property
+    def slopes(self) -> list[tuple[Array, Array]]:
+        return self._differences.slopes()
+
+    def errors(self, number: int) -> list[Array]:
+        roundoff = self._precision.roundoff
+        moved = self._differences.slopes(Move(number, 2 * roundoff))
+        terms = self._differences.term_sizes(self._forward, number)
         return [
-            _slopes(
-                first_output, cotangent, inputs[name], rng.permutation(inputs[name].size)[:elements]
-            )
-            for name in op.differentiable(case)
+            np.hypot(other - slope, BACKWARD_ROUNDINGS * roundoff * size)
+            for (other, _), (slope, _), size in zip(moved, self.slopes, terms)
         ]
+
+    def sides(self, number: int, wanted: Sequence[Array]) -> None:
+        """There are none, since kinks are undecided already."""
+
+
+def _steps(x: Array) -> Array:
+    typical = float(neighbours_size(x, (), reach=1).max(initial=0)) or 1.0
+    return np.asarray(RELATIVE_STEP * np.maximum(np.abs(x), typical)).ravel()
+
+
+def _joined(arrays: Sequence[Array]) -> Array:
+    return np.concatenate([x.ravel() for x in arrays])
 
 
 def _slopes(
-    evaluate: Callable[[], Array], cotangent: Array, x: Array, sample: Array
+    evaluate: Callable[[], list[Array]], cotangents: Sequence[Array], x: Array, sample: Array
 ) -> tuple[Array, Array]:
     """Nudges x, which `evaluate` reads, one element at a time."""
-    base = evaluate()
-    finite = np.abs(x[np.isfinite(x)])
-    typical = (np.median(finite) if finite.any() else 0.0) or 1.0
-    size = np.abs(base[np.isfinite(base)]).max(initial=0.0) + finite.max(initial=0.0)
+    outputs = evaluate()
+    base, cotangent = _joined(outputs), _joined(cotangents)
+    sizes, weights = magnitude(base), np.abs(cotangent)
+    around = sum(float(neighbours_size(y, ()).max(initial=0)) for y in (base, x))
+    parts = np.split(np.arange(base.size), np.cumsum([y.size for y in outputs])[:-1])
     slopes, gap, rounding = np.full((3, x.size), np.nan)
-    for i in sample:
-        value = x.flat[i]
-        step = RELATIVE_STEP * max(abs(value), typical)
-        sides = []
+    for i, step in zip(sample, _steps(x)[sample]):
+        value, sides = x.flat[i], []
         # Unequal steps, or the two sides of an odd function would share one error.
         for steps in (1, -2):
             x.flat[i] = value + steps * step
-            output = evaluate()
+            output = _joined(evaluate())
             sides.append(
                 np.where(output == base, 0, cotangent * (output - base)) / (x.flat[i] - value)
             )
         x.flat[i] = value
         slopes[i] = (sides[0].sum() + sides[1].sum()) / 2
         gap[i] = np.abs(sides[0] - sides[1]).sum()  # By element, since kinks can cancel in a sum.
-        touched = np.abs(cotangent[sides[0] != 0]).sum() + np.abs(cotangent).max(initial=0.0)
-        rounding[i] = 2.0**-48 * size * touched / step
-    largest = np.fmax.reduce(np.abs(slopes) - gap, initial=0.0)
+        touched = sides[0] != 0
+        # In an output that did not change, a huge element may have swallowed the step.
+        unchanged = [sizes[part].max(initial=0) for part in parts if not touched[part].any()]
+        size = around + abs(value) + max([sizes[touched].max(initial=0), *unchanged])
+        rounding[i] = 2.0**-48 * size * (weights[touched].sum() + weights.max(initial=0)) / step
+    largest = np.fmax.reduce(np.abs(slopes) - gap - rounding, initial=0.0)
     slopes = np.where(gap <= KINK * largest + rounding, slopes, np.nan)
     uncertainty = np.nan_to_num(4 * gap + rounding) + RELATIVE_STEP * largest
     return slopes.reshape(x.shape), uncertainty.reshape(x.shape)
@@ -82,8 +151,8 @@ def _slopes(
 def expected_results(op: Operator, case: Case) -> list[Array]:
     """Outputs and then gradients, unrounded. NaN is undecided."""
     results = reference_outputs(op, case)
-    if case.cotangent is not None and op.gradient:
-        results += reference_gradients(op, case, list(results))
-    elif case.cotangent is not None:
-        results += [slope for slope, _ in difference_gradients(op, case, DIFFERENCE_ELEMENTS)]
-    return results
+    if case.cotangent is None:
+        return results
+    if op.has_gradient_function(case):
+        return results + reference_gradients(op, case, results)
+    return results + [slope for slope, _ in Differences(op, case, DIFFERENCE_ELEMENTS).slopes()]

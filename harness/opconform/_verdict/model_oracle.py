@@ -5,16 +5,21 @@ bound is measured by runs in the model's own dtype, on inputs and weights that a
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from opconform._spec import Case, Model, Precision, Results, Stored, Verdict
 from opconform._spec.dtypes import Array, cast, dtype_name, is_float, widen
 
-from .bound import SPREAD_FACTOR, Expectation, ExpectedTensor
-from .compare import STAGES, compare, guess_terms, within_atol
+from .bound import ExpectedTensor
+from .compare import Expectation, compare, guess_terms, within_atol
 from .oracle import Oracle
 from .rounding import Move, rounded
+from .steps.sizes import magnitude
+
+MOVES = (0, 2, 4, 8, 16, 64)  # Made in these stages, until the result passes.
+SPREAD_FACTOR = 2
 
 
 def moved(tensor: Array) -> Array:
@@ -35,51 +40,65 @@ class ModelOracle(Oracle):
     ) -> Verdict:
         if stored.atol is not None:
             return within_atol(got, stored.results, stored.atol)
-        expectation = _Measured(self.op, case, stored.results, precision)
-        if self.op.shows_jumps and _shapes(got) != _shapes(stored.results):
-            expectation.refine(STAGES[-1])
-            if _shapes(got) in map(_shapes, expectation.runs):
-                return Verdict(telling=False)  # Rounding decides how many results there are.
-        return compare(expectation, got, STAGES[-1])
+        reruns = _Reruns(self.op, case, stored.results, precision)
+        is_reshaped = self.op.shows_jumps and _shapes(got) != _shapes(stored.results)
+        if is_reshaped and _shapes(got) in map(_shapes, reruns.moved(MOVES[-1])):
+            return Verdict(telling=False)  # Rounding decides how many results there are.
+        for count in MOVES:
+            tensors = [reruns.tensor(name, count) for name in stored.results]
+            verdict = compare(Expectation(tensors), reruns, got, count)
+            if not (verdict.problem and verdict.wrong_tensor):
+                break
+        return verdict
 
 
-class _Measured(Expectation):
+class _Reruns:
     """The stored outputs, each changed as a move changes the model's own."""
 
     def __init__(self, model: Model, case: Case, expected: Results, precision: Precision) -> None:
         self._model, self._case, self._expected, self._precision = model, case, expected, precision
-        self.refine(0)
+        self._spreads: dict[str, float] = {}
+        self.notes: list[str] = []
 
-    def refine(self, pairs: int) -> None:
-        step = self._precision.step
-        moves = [Move(seed, sign * step) for seed in range(pairs) for sign in (1, -1)]
-        self.runs = [run for move in moves if (run := self._model.reference(self._case, move))]
-        self.tensors, self.pairs = list(map(self._tensor, self._expected)), pairs
+    def moved(self, count: int) -> list[Results]:
+        return list(filter(None, map(self._run, range(count))))
 
-    def _tensor(self, name: str) -> ExpectedTensor:
+    def tensor(self, name: str, count: int) -> ExpectedTensor:
         dtype, want = dtype_name(self._expected[name]), widen(self._expected[name])
-        sides, spread = self._sides(name, want), 0.0
+        largest, spread = float(magnitude(want).max(initial=0)), 0.0
         if is_float(want):
-            largest = np.abs(want[np.isfinite(want)]).max(initial=0.0)
             # Halfway, on a log scale, between the move and the result. Anything more is a jump.
             smooth = math.sqrt(self._precision.step) * largest
-            for change in (np.abs(side - want) for side in sides):
+            for change in (np.abs(self._side(name, run) - want) for run in self.moved(count)):
                 spread = max(spread, change[change <= smooth].max(initial=0.0))
-        terms, uncertainty = guess_terms(self._case, want), SPREAD_FACTOR * spread
-        tensor = ExpectedTensor(name, dtype, want, self._precision, terms, uncertainty=uncertainty)
-        for side in sides if self._model.shows_jumps else ():
-            tensor.observe(side, want * 1.0, want * 1.0, want * 1.0)
-        return tensor
+        self._spreads[name] = SPREAD_FACTOR * spread
+        terms = guess_terms(self._case, want)
+        return ExpectedTensor(
+            name, dtype, want, self._precision, terms, largest, uncertainty=self._spreads[name]
+        )
 
-    def _sides(self, name: str, want: Array) -> list[Array]:
-        unmoved = self._model.reference(self._case, None) if self.runs else None
-        if unmoved is None or unmoved[name].shape != want.shape:
-            return []
-        base = widen(unmoved[name])
-        outputs = [widen(run[name]) for run in self.runs if run[name].shape == want.shape]
-        if is_float(want):
-            return [np.where(x == base, want, want + (x - base)) for x in outputs]
-        return [np.where(x == base, want, x) for x in outputs]
+    def errors(self, number: int) -> None:
+        """There are none apart from the spread."""
+
+    def sides(self, number: int, wanted: Sequence[Array]) -> list[Array] | None:
+        if not (self._model.shows_jumps and (run := self._run(number))):
+            return None
+        sides = [self._side(name, run) for name in self._expected]
+        return [
+            np.where(np.abs(side - want) <= spread, want, side)
+            for side, want, spread in zip(sides, wanted, self._spreads.values())
+        ]
+
+    def _run(self, number: int) -> Results | None:
+        move = Move(number // 2, (-1) ** number * self._precision.step)
+        return self._model.reference(self._case, move)
+
+    def _side(self, name: str, run: Results) -> Array:
+        want, unmoved = widen(self._expected[name]), self._model.reference(self._case, None)
+        if unmoved is None or not unmoved[name].shape == run[name].shape == want.shape:
+            return want
+        base, output = widen(unmoved[name]), widen(run[name])
+        return np.where(output == base, want, want + (output - base) if is_float(want) else output)
 
 
 def _shapes(tensors: Results) -> list[tuple[int, ...]]:

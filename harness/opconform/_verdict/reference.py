@@ -1,40 +1,45 @@
 """Calling an operator's reference and its gradient, and checking what they return."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from opconform._spec import Array, Case, Operator, as_list, cast, is_float
 from opconform._spec.errors import DescriptionError, InvalidInput, describe_error, require
+from opconform._spec.torch_reference import TorchReference
 
-from .rounding import Move, reference_run, rounded
+from .rounding import Disturbance, Move, reference_run
+
+Change = Disturbance | Move | None
 
 
 def reference_outputs(
-    op: Operator, case: Case, move: Move | None = None, real: type = np.float64
+    op: Operator, case: Case, change: Change = None, real: type = np.float64
 ) -> list[Array]:
     """Raises InvalidInput for a forbidden case."""
-    with reference_run(case.dtype, None if case.exact else move):
-        return outputs_at(op, case, moved_inputs(op, case, real))
+    with reference_run(case.dtype, _unless_exact(case, change)) as run:
+        return outputs_at(op, case, disturbed_inputs(op, case, run, real), run)
 
 
 def reference_gradients(
     op: Operator,
     case: Case,
     outputs: Sequence[Array],
-    move: Move | None = None,
+    change: Change = None,
     real: type = np.float64,
 ) -> list[Array]:
     assert op.gradient is not None
-    cotangent: Array = moved_cotangent(case, move).astype(real)
     # A judged operator has several right outputs, and its cotangent follows the one returned.
     picks = {"outputs": outputs} if op.judge else {}
-    with reference_run(case.dtype, None if case.exact else move):
-        arguments = op.arguments(moved_inputs(op, case, real))
-        returned = _call(
-            op, "gradient", op.gradient, [cotangent, *arguments], {**case.attrs, **picks}
-        )
+    case = with_declared_cotangents(op, case)
+    with reference_run(case.dtype, _unless_exact(case, change)) as run:
+        cotangents = {name: _disturbed(x, run, real) for name, x in op.cotangents(case).items()}
+        inputs = op.arguments(disturbed_inputs(op, case, run, real))
+        arguments = [op.cotangent_argument(cotangents, case.dtype), *inputs]
+        returned = _call(op, "gradient", op.gradient, arguments, {**case.attrs, **picks}, run)
     names = op.differentiable(case)
     gradients = _as_arrays(op, "gradient", [x for x in returned if x is not None], names)
     for name, gradient in zip(names, gradients):
@@ -42,6 +47,21 @@ def reference_gradients(
             problem = f"the gradient of {name} has shape {gradient.shape}"
             raise DescriptionError(op.name, f"{problem}, not {case.inputs[name].shape}")
     return gradients
+
+
+def with_declared_cotangents(op: Operator, case: Case) -> Case:
+    """Adds one of zeros for each later output that has `grad`, and none in the case."""
+    declared = op.later_outputs(case.dtype)
+    if case.cotangent is None or case.later_cotangents.keys() >= set(declared):
+        return case
+    zeros = {
+        name: cast(np.zeros(output.shape), dtype)
+        for (name, dtype), output in zip(
+            op.output_dtypes(case).items(), reference_outputs(op, case)
+        )
+        if name in declared
+    }
+    return replace(case, later_cotangents={**zeros, **case.later_cotangents})
 
 
 def is_valid(op: Operator, case: Case) -> bool:
@@ -52,28 +72,33 @@ def is_valid(op: Operator, case: Case) -> bool:
     return True
 
 
-def moved_inputs(op: Operator, case: Case, real: type) -> dict[str, Array]:
-    inputs: dict[str, Array] = {}
-    for name, tensor in case.inputs.items():
-        if is_float(tensor) and op.input(name).moved:
-            inputs[name] = np.asarray(rounded(tensor.astype(np.float64)), real)
-        else:
-            inputs[name] = tensor.astype(real if is_float(tensor) else tensor.dtype)
-    return inputs
+def _unless_exact(case: Case, change: Change) -> Change:
+    """A plain move would change the decisions of an exact case."""
+    return None if case.exact and isinstance(change, Move) else change
 
 
-def moved_cotangent(case: Case, move: Move | None) -> Array:
-    """Moved in exact cases too: a gradient is linear in it, so no decision depends on it."""
-    assert case.cotangent is not None
-    with reference_run(case.dtype, move and Move(move.seed + 2**32, move.step)):
-        return np.asarray(rounded(case.cotangent.astype(np.float64)))
+def disturbed_inputs(
+    op: Operator, case: Case, run: Disturbance, real: type = np.float64
+) -> dict[str, Array]:
+    return {
+        name: _disturbed(tensor, run if op.input(name).moved else Disturbance(), real)
+        for name, tensor in case.inputs.items()
+    }
 
 
-def outputs_at(op: Operator, case: Case, inputs: Mapping[str, Array]) -> list[Array]:
+def _disturbed(tensor: Array, run: Disturbance, real: type) -> Array:
+    if not is_float(tensor):
+        return tensor.copy()
+    return run.input(tensor.astype(np.float64)).astype(real, copy=False)
+
+
+def outputs_at(
+    op: Operator, case: Case, inputs: Mapping[str, Array], run: Disturbance
+) -> list[Array]:
     for spec in op.attrs:
         allowed = not spec.choices or case.attrs[spec.name] in spec.choices
         require(allowed, f"{spec.name} must be one of {', '.join(map(str, spec.choices))}")
-    returned = _call(op, "reference", op.reference, op.arguments(inputs), case.attrs)
+    returned = _call(op, "reference", op.reference, op.arguments(inputs), case.attrs, run)
     names = [output.name for output in op.outputs]
     return _as_arrays(op, "reference", op.with_updated(returned, inputs), names)
 
@@ -84,9 +109,11 @@ def _call(
     function: Callable[..., Any],
     arguments: Sequence[Any],
     keywords: Mapping[str, Any],
+    run: Disturbance,
 ) -> Sequence[Any]:
     try:
-        returned = function(*arguments, **keywords)
+        with run.following_torch() if isinstance(op.reference, TorchReference) else nullcontext():
+            returned = function(*arguments, **keywords)
     except InvalidInput:
         raise
     except Exception as error:

@@ -49,7 +49,7 @@ typedef struct {
 } OpconformTensor;
 
 typedef struct {
-  const char* name;     /* NAME_grad takes NAME's inputs, then the cotangent. */
+  const char* name;     /* NAME_grad takes NAME's inputs, then the cotangents. */
   uint32_t host_inputs; /* Bit i: plan reads input i, so its data is on the host. */
 } OpconformOperator;
 

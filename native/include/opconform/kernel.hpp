@@ -32,11 +32,13 @@ class Call {
 
   // The dtype of the first input, which the others share unless the kernel names another.
   int32_t dtype() const;
-  // Leaves out the cotangent of a gradient kernel.
-  int input_count() const { return raw_.input_count - is_gradient_; }
+  // Leaves out the cotangents of a gradient kernel.
+  int input_count() const { return raw_.input_count - cotangent_count_; }
   bool has_input(int index) const;
   Tensor input(int index, const char* name, int rank = kAnyRank, int32_t dtype = 0);
-  Tensor cotangent(const Shape& shape);
+  // A gradient kernel that takes more than one cotangent says so before it reads any input.
+  void expect_cotangents(int count);
+  Tensor cotangent(const Shape& shape, int index = 0, int32_t dtype = 0);
   // The values of an int64 vector that sizes an output, which must be registered as a host input.
   // A host that only traces shapes has no data to give: then every value is 1.
   std::vector<Index> host_values(int index, const char* name);
@@ -112,7 +114,7 @@ class Call {
 
   OpconformCall& raw_;
   const bool planning_;
-  const bool is_gradient_;
+  int cotangent_count_;
   int inputs_read_ = 0;
   int outputs_declared_ = 0;
   Index reserved_ = 0;

@@ -126,21 +126,11 @@ def long_matmul(functional):
 ROUNDS_INTERMEDIATES = (masked_attention, attention_with_infinite_mask, logsumexp, cross_entropy)
 
 
-def gelu_gradient_vanishes(torch):
-    """As in oneDNN's bfloat16 kernel, which torch takes on a CPU with AVX-512 and bfloat16."""
-    x = torch.full([64], -10.5, dtype=torch.bfloat16, requires_grad=True)
-    torch.nn.functional.gelu(x).sum().backward()
-    return not x.grad.any()
-
-
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("describe", [rms_norm, gelu, long_matmul, *ROUNDS_INTERMEDIATES])
-def test_torch_passes_and_a_subtle_fault_does_not(describe, dtype, request):
+def test_torch_passes_and_a_subtle_fault_does_not(describe, dtype):
     import torch
 
-    if (describe, dtype) == (gelu, "bfloat16") and gelu_gradient_vanishes(torch):
-        reason = "our false alarm: oneDNN gives a gradient of 0 where we expect -7.6e-24"
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError))
     op, right, wrong = describe(torch.nn.functional)
     options = {
         "dtypes": [dtype],

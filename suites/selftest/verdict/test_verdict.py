@@ -134,10 +134,10 @@ def test_a_reference_can_state_the_size_of_its_terms():
     assert verdict(lambda x: rounded(x, 1000), [1], [1.01]).problem
 
 
-def test_small_rows_are_checked_where_the_operator_names_its_slices():
-    x, got = [[1e6], [1]], [[1e6], [1.1]]
-    assert verdict(np.copy, x, got).problem is None
-    assert verdict(np.copy, x, got, independent_axes={"output": [0]}).problem
+def test_a_row_is_rounded_with_others_only_where_the_operator_names_wider_slices():
+    x, got = [[1], [0]], [[1], [1e-6]]
+    assert verdict(np.copy, x, got).problem
+    assert verdict(np.copy, x, got, independent_axes={"output": []}).problem is None
 
 
 @pytest.mark.parametrize(
@@ -173,8 +173,8 @@ def test_a_serial_sum_of_equal_terms_passes():
     assert verdict(lambda x: x.sum(keepdims=True), x, np.cumsum(x)[-1:]).problem is None
 
 
-@pytest.mark.parametrize(("residue", "undecided"), [(0, 0), (1e-5, 1), (1e-2, None)])
-def test_a_small_residue_in_a_gradient_that_cancels_is_undecided(residue, undecided):
+@pytest.mark.parametrize(("residue", "right"), [(0, True), (1e-6, True), (1e-4, False)])
+def test_a_gradient_that_cancels_may_leave_a_residue_the_size_of_its_roundings(residue, right):
     op = Operator(
         "softmax_of_one",
         inputs=[Input("x", grad=True)],
@@ -185,8 +185,7 @@ def test_a_small_residue_in_a_gradient_that_cancels_is_undecided(residue, undeci
     one = np.ones(1, np.float32)
     case = dataclasses.replace(op.case("float32", x=one), cotangent=one)
     got = {"output": one, "grad_x": residue * one}
-    outcome = Oracle(op).judge(case, got, precision("float32", "float32"))
-    assert (None if outcome.problem else outcome.undecided) == undecided
+    assert (Oracle(op).judge(case, got, precision("float32", "float32")).problem is None) == right
 
 
 def test_a_position_that_coarse_arithmetic_blurs_over_many_pixels_raises_no_alarm():
@@ -197,6 +196,8 @@ def test_a_position_that_coarse_arithmetic_blurs_over_many_pixels_raises_no_alar
         got = np.arange(1024) == pixel
         assert verdict(one_hot, [500], got, "bfloat16", "16bit_throughout").problem is None
     assert verdict(one_hot, [500], got, "bfloat16").problem
+    far_off = np.arange(1024) == 100
+    assert verdict(one_hot, [500], far_off, "bfloat16", "16bit_throughout").problem
 
 
 def test_a_serial_float16_sum_of_equal_terms_passes_only_where_it_is_declared():

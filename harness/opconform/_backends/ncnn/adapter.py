@@ -38,7 +38,7 @@ class KernelAdapter(Adapter):
             inputs = op.arguments(case.inputs)
             results = forward(inputs)
             if op.gradient_dtypes(case):
-                results += backward([*inputs, case.cotangent])
+                results += backward([*inputs, *case.cotangent_tensors.values()])
             return results
 
         return run

@@ -117,7 +117,9 @@ def _add_own_nodes(graph: Graph, op: Operator, case: Case) -> list[str]:
     values = as_list(graph.node(node_type(op.name), *inputs, outputs=len(op.outputs), **options))
     if count := len(op.gradient_dtypes(case)):
         grad_type = node_type(f"{op.name}_grad")
-        values += as_list(graph.node(grad_type, *inputs, "cotangent", outputs=count, **options))
+        values += as_list(
+            graph.node(grad_type, *inputs, *case.cotangent_tensors, outputs=count, **options)
+        )
     return values
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from opconform._backends.native import NativeLibrary
 from opconform._spec import DTYPES, Case, Export, Opcheck, Operator
 from opconform._spec.backend import Adapter, Backend, NotRun, Runner
+from opconform._spec.backward import Backward
 
 
 class TorchAdapter(Adapter):
@@ -20,7 +21,14 @@ class TorchAdapter(Adapter):
         """`libraries` hold ONNX Runtime's kernels for the custom nodes of an exported model."""
         self.device, self.libraries = device, libraries
         by_device = "stream" if device.startswith("cuda") else "export"
-        self.checks = ("gradients", "layouts", "memory", "registration", by_device)
+        self.checks = (
+            "gradients",
+            "double_backward",
+            "layouts",
+            "memory",
+            "registration",
+            by_device,
+        )
 
     def unavailable(self, call: Any) -> str | None:
         import torch
@@ -39,6 +47,8 @@ class TorchAdapter(Adapter):
             return exported.prepare(call, op, case, request, self.libraries)
         if isinstance(call, NativeLibrary):
             call = library.native_function(op, call)
+        if isinstance(op, Backward):
+            call = op.of_kernel(call)
         if Opcheck.of(case):
             from .opcheck import check_registration
 

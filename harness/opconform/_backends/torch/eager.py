@@ -8,6 +8,8 @@ import torch
 
 from opconform._backends.buffers import place, require_untouched
 from opconform._spec import Array, Case, Guarded, Operator, SideStream
+from opconform._spec.case import LATER_COTANGENT
+from opconform._spec.errors import NoGradient
 
 from .guards import guarded_allocations
 from .streams import behind_a_slow_producer
@@ -54,13 +56,22 @@ class Call:
         return guarded_allocations(self._guard) if self._guard else nullcontext()
 
     def _gradients(self) -> list[torch.Tensor]:
-        output = self._outputs[0]
-        cotangent = self._tensors.get("cotangent")
-        # A wrong shape is better reported by the verdict on the outputs than by autograd.
-        if cotangent is None or not output.requires_grad or output.shape != cotangent.shape:
+        op, case = self._op, self._case
+        used, outputs, cotangents = op.used_cotangents(case), [], []
+        for spec, output in zip(op.outputs, self._outputs):
+            # A wrong shape is better reported by the verdict on the outputs than by autograd.
+            if spec.name not in used or output.shape != used[spec.name].shape:
+                continue
+            if output.requires_grad:
+                outputs.append(output)
+                name = "cotangent" if spec is op.outputs[0] else LATER_COTANGENT + spec.name
+                cotangents.append(self._tensors[name])
+            elif spec.name in case.later_cotangents and not spec.grad:
+                raise NoGradient(spec.name)
+        if not outputs:
             return [torch.zeros_like(leaf) for leaf in self._leaves]
         with self._conditions():
-            gradients = torch.autograd.grad(output, self._leaves, cotangent, allow_unused=True)
+            gradients = torch.autograd.grad(outputs, self._leaves, cotangents, allow_unused=True)
         return [torch.zeros_like(x) if g is None else g for x, g in zip(self._leaves, gradients)]
 
 

@@ -9,8 +9,8 @@ import onnx
 import torch
 
 from opconform._backends.onnx.interface import Interface
+from opconform._torch_private import import_exporter, translations_kept
 
-from .private import import_exporter, translations_kept
 from .symbolics import register_nodes
 
 import_exporter()  # Slow, so before any worker is forked.

@@ -10,8 +10,8 @@ import torch
 from opconform._backends.buffers import overrun, poisoned
 from opconform._spec import DTYPES
 from opconform._spec.errors import Violation
+from opconform._torch_private import filling_empty_tensors
 
-from .private import filling_empty_tensors
 from .tensors import to_numpy, torch_dtype_name, view_on
 
 # A dispatch mode would miss these inside a custom operator, so they are patched.

@@ -16,7 +16,7 @@ from opconform._backends.native import (
     encode_attributes,
     host_inputs,
 )
-from opconform._spec import Operator
+from opconform._spec import Operator, as_list
 
 from .tensors import torch_dtype_name
 
@@ -98,7 +98,8 @@ def _define_gradient(op: Operator, library: NativeLibrary, name: str) -> Any:
         inputs = flatten([group for spec, group in zip(op.inputs, arguments) if spec.grad])
         return [x.new_empty(x.shape) for x in inputs if x is not None]
 
-    schema = f"{name}_grad({_parameters(op)}Tensor cotangent, str attributes) -> Tensor[]"
+    later = "".join(f"Tensor cotangent_{i}, " for i, x in enumerate(op.outputs) if i and x.grad)
+    schema = f"{name}_grad({_parameters(op)}Tensor cotangent, {later}str attributes) -> Tensor[]"
     return _register(f"{name}_grad", schema, run, fake)
 
 
@@ -114,10 +115,14 @@ def _register_autograd(op: Operator, forward: Any, gradient: Any) -> None:
     def save(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         ctx.attributes = inputs[-1]
         ctx.save_for_backward(*flatten(inputs[:-1]))
+        # The gradient kernel takes no cotangent for these, so none may flow into them.
+        later = zip(op.outputs[1:], as_list(output)[1:])
+        ctx.mark_non_differentiable(*(x for spec, x in later if not spec.grad))
 
-    def backward(ctx: Any, cotangent: torch.Tensor, *_: Any) -> tuple[Any, ...]:
+    def backward(ctx: Any, cotangent: torch.Tensor, *others: Any) -> tuple[Any, ...]:
+        later = [x for spec, x in zip(op.outputs[1:], others) if spec.grad]
         groups = _group(op, ctx.saved_tensors)
-        found = iter(gradient(*groups, cotangent, ctx.attributes))
+        found = iter(gradient(*groups, cotangent, *later, ctx.attributes))
         gradients = [
             next(found) if spec.grad and x is not None else None
             for spec, group in zip(op.inputs, groups)

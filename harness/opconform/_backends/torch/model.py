@@ -8,9 +8,9 @@ import torch
 
 from opconform._backends.onnx.interface import Interface
 from opconform._spec import Array
+from opconform._torch_private import tree_leaves
 from opconform._verdict import Move, moved, reference_run
 
-from .private import tree_leaves
 from .tensors import to_numpy, to_torch
 
 

@@ -6,8 +6,7 @@ from typing import Any
 import torch
 
 from opconform._spec import NotRun
-
-from .private import TorchDispatchMode, import_compiler
+from opconform._torch_private import TorchDispatchMode, import_compiler
 
 import_compiler()  # Slow, so before any worker is forked.
 

@@ -7,8 +7,8 @@ import numpy as np
 from opconform._backends.buffers import place
 from opconform._backends.native import NativeLibrary
 from opconform._spec import Array, Case, Operator, Verdict, cast, dtype_name, widen
+from opconform._spec.case import LATER_COTANGENT
 from opconform._spec.requests import Invalid, asks_only_for
-from opconform._verdict import expected_results
 
 from .source import NoSource, Source
 
@@ -81,19 +81,24 @@ def _call_lines(op: Operator, case: Case) -> list[str]:
                 f" = [tensors[{name!r}]]  # Updated in place."
             )
     if leaves:
+        used, order = op.used_cotangents(case), list(op.output_dtypes(case))
+        outputs = [f"results[{order.index(name)}]" for name in used]
+        names = ["cotangent" if name == order[0] else LATER_COTANGENT + name for name in used]
+        cotangents = [f"tensors[{name!r}]" for name in names]
         lines.append(
-            "results += torch.autograd.grad("
-            "results[0], leaves, tensors['cotangent'], materialize_grads=True)"
+            f"results += torch.autograd.grad([{', '.join(outputs)}], leaves, "
+            f"[{', '.join(cotangents)}], materialize_grads=True)"
         )
     return lines
 
 
 def _verdict_lines(op: Operator, case: Case, verdict: Verdict) -> list[str]:
-    if verdict.wrong_tensor is None or verdict.shares is None or verdict.bounds is None:
+    if verdict.wrong_tensor is None:
         return ["print(*results, sep='\\n')"]
+    assert not (verdict.shares is None or verdict.bounds is None or verdict.expected is None)
     position = list(op.result_dtypes(case)).index(verdict.wrong_tensor)
     worst = tuple(map(int, np.unravel_index(verdict.shares.argmax(), verdict.shares.shape)))
-    expected, bound = expected_results(op, case)[position][worst], float(verdict.bounds[worst])
+    expected, bound = widen(verdict.expected)[worst], float(verdict.bounds[worst])
     if not bound:  # A copy matches exactly, once rounded.
         expected = widen(cast(expected, op.result_dtypes(case)[verdict.wrong_tensor]))
     return [

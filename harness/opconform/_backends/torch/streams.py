@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import torch
 
-from .private import keep_stream_busy
+from opconform._torch_private import keep_stream_busy
 
 DELAY_CYCLES = 50_000_000  # About 30 ms, which is long enough for the kernel to be launched.
 

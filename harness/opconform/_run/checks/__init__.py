@@ -6,13 +6,15 @@ from opconform._cases.variations import every_fourth, with_history
 from opconform._spec.requests import GUARDS, Guarded, Opcheck, SideStream
 
 from .check import Check, Repro
+from .double_backward import DOUBLE_BACKWARD_CHECK
 from .export import EXPORT_CHECK
 from .invalid import INVALID_CHECK
 from .layouts import LAYOUTS_CHECK
 
 _ALL = (
     Check("values", gradients=False),
-    Check("gradients", optional=True),
+    Check("gradients", needs_gradients=True, optional=True),
+    DOUBLE_BACKWARD_CHECK,
     Check("golden", source=lambda corpus: corpus.golden),
     LAYOUTS_CHECK,
     Check(

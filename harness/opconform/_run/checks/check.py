@@ -28,6 +28,7 @@ class Check:
     derive: Callable[[Corpus, Case], Case] = lambda corpus, case: case
     source: Callable[[Corpus], Iterable[Case]] = Corpus.generated
     gradients: bool = True  # Whether its cases ask for gradients, where a backend has them.
+    needs_gradients: bool = False  # Whether it is pointless without them.
     optional: bool = False  # Whether it applies only to adapters that list it.
     one_dtype: bool = False
     requires: tuple[str, ...] = ()  # Slow modules, imported once and not in each new worker.
@@ -35,6 +36,7 @@ class Check:
     # A few more cases, too slow to waste: they are chosen among those that the backend claims.
     costly: Callable[[Corpus, Callable[[Case], bool]], Iterable[Case]] = lambda corpus, claims: ()
     nightly_only: bool = False
+    only_by_name: bool = False  # Whether it runs only where it is asked for.
     # A further test of the results, given the backend's name. It gives what is wrong, or None.
     review: Callable[[str, Case, Results], str | None] = lambda backend, case, got: None
     repro: Callable[[Case], Repro | None] = lambda case: None  # A failure's files, if unusual.

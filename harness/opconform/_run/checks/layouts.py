@@ -6,6 +6,7 @@ import numpy as np
 
 from opconform._cases.corpus import Corpus
 from opconform._spec import Array, Case, InvalidInput
+from opconform._spec.case import LATER_COTANGENT
 from opconform._spec.requests import LAYOUTS
 
 from .check import Check
@@ -37,13 +38,17 @@ def _constant_along_an_axis(
     constant = np.broadcast_to(first, tensor.shape).copy()
     if name == "cotangent":
         return replace(case, cotangent=constant)
+    if name not in case.inputs:
+        later = {**case.later_cotangents, name.removeprefix(LATER_COTANGENT): constant}
+        return replace(case, later_cotangents=later)
     # Mixing up the columns of an exact case could spoil what made it exact.
     changed = replace(case.with_values(**{name: constant}), exact=False)
     try:
-        same_shape = corpus.oracle.outputs(changed)[0].shape == corpus.oracle.outputs(case)[0].shape
+        new, old = ([x.shape for x in corpus.oracle.outputs(c)] for c in (changed, case))
     except InvalidInput:
         return None
-    return changed if same_shape else None
+    compared = None if case.later_cotangents else 1
+    return changed if new[:compared] == old[:compared] else None
 
 
 LAYOUTS_CHECK = Check("layouts", with_layouts, optional=True)

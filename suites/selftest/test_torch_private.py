@@ -11,13 +11,13 @@ pytestmark = pytest.mark.filterwarnings("ignore")  # The exporter warns of much.
 @contextlib.contextmanager
 def relying_on(part):
     try:
-        from opconform._backends.torch import private
+        from opconform import _torch_private as private
 
         yield private
     except Exception as error:
         pytest.fail(
             f"torch {version('torch')} or onnxscript {version('onnxscript')} has changed {part}, "
-            f"which _backends/torch/private.py relies on: {error!r}"
+            f"which _torch_private.py relies on: {error!r}"
         )
 
 

@@ -14,6 +14,21 @@ from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
 from torch.utils._pytree import tree_leaves as tree_leaves
 
 
+class PlainDispatchMode(TorchDispatchMode):
+    """A mode that is never used under torch.compile, and so need not import the compiler."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+
+def decomposition(operator: Any) -> Callable[..., Any] | None:
+    """torch's own formula for a fused operator. The public table holds only those for export."""
+    from torch._decomp import decomposition_table
+
+    return decomposition_table.get(operator)
+
+
 def import_compiler() -> None:
     """Imports what the first opcheck would, so that each new worker need not."""
     import torch._dynamo

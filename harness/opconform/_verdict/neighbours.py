@@ -1,0 +1,34 @@
+"""The size of the values around an element, with which a right kernel may round it."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from opconform._spec import Array
+
+from .steps.sizes import magnitude
+
+# Enough to reach the largest of ordinary data, and not a mask's -1e4.
+REACH = 16
+DIGITS = np.uint64(45)  # Dropping these leaves a float64's first seven.
+
+
+def neighbours_size(want: Array, kept_axes: Sequence[int], reach: float = REACH) -> Array:
+    """The largest magnitude in each slice, but at most `reach` times the typical one.
+
+    The typical one is the median of the distinct magnitudes other than 0. So a mask counts once,
+    however much it covers. A slice is what has one index along all of the `kept_axes`.
+    """
+    if not want.size:
+        return np.zeros(want.shape)
+    kept = sorted({axis % want.ndim for axis in kept_axes}) if want.ndim else []
+    shape = [extent if axis in kept else 1 for axis, extent in enumerate(want.shape)]
+    sizes = np.moveaxis(magnitude(want.astype(np.float64)), kept, range(len(kept)))
+    rows = np.sort(sizes.reshape(math.prod(shape), -1))
+    leading = rows.view(np.uint64) >> DIGITS
+    is_new = leading > 0
+    is_new[:, 1:] &= leading[:, 1:] != leading[:, :-1]
+    ranks = is_new.cumsum(axis=1)
+    typical = rows[np.arange(len(rows)), (2 * ranks >= ranks[:, -1:]).argmax(axis=1)]
+    return np.asarray(np.minimum(rows[:, -1], reach * typical).reshape(shape))

@@ -1,0 +1,79 @@
+"""How large the rounding error of one step is, for each element of its results."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from opconform._spec import Array, Precision
+from opconform._spec.dtypes import FLOATS, finfo, unit_roundoff
+
+from .kinds import Call, Kind, is_real
+
+# An input is exact, but a kernel may scale or shift it, and round that, before it is used.
+INPUT_ROUNDINGS = 0.7
+
+
+def error_sizes(
+    call: Call, results: Sequence[Array], precision: Precision, dtype: str
+) -> list[Array | None]:
+    """For each result, the standard deviation of its imagined errors, or None if it has none."""
+    if call.kind in (Kind.DECISION, Kind.PICK):
+        return [None] * len(results)
+    if call.kind is Kind.CAST_BACK:
+        return [_cast_error(results[0], precision, dtype)]
+    sizes: list[Array | None] = []
+    for result, inner in zip(results, _inner_sizes(call, results, precision)):
+        if not is_real(result):
+            sizes.append(None)
+            continue
+        size = precision.roundoff * magnitude(result) + precision.underflow * (result != 0)
+        if call.kind is Kind.POINTWISE:
+            for operand in filter(is_real, call.operands):
+                size = size * (result != operand)  # As in adding 0, nothing was rounded.
+        sizes.append(np.asarray(size + inner, np.float64))
+    return sizes
+
+
+def _inner_sizes(call: Call, results: Sequence[Array], precision: Precision) -> list[Array | float]:
+    """The errors made inside a step, before its result is rounded."""
+    roundoff = precision.sum_roundoff
+    if call.kind is Kind.BOUNDED:
+        return [precision.roundoff] * len(results)
+    if call.kind not in (Kind.SUM, Kind.UNKNOWN):
+        return [0.0] * len(results)
+    operands = list(filter(is_real, call.operands))
+    # Equal terms all round the same way, by a sixth of a rounding each in the root mean square.
+    per_term = roundoff / 6 / precision.rms_limit
+    if call.kind is Kind.UNKNOWN:
+        terms = max((extent for x in operands for extent in x.shape), default=1)
+        return [(roundoff + per_term * terms) * row_largest(result) for result in results]
+    totals, counts = (
+        call.compute([np.asarray(of(x), x.dtype) if is_real(x) else x for x in call.operands])
+        for of in (np.abs, lambda x: x != 0)
+    )
+    if call.name == "mean" or "avg_pool" in call.name:
+        counts = [count * operands[0].size / max(count.size, 1) for count in counts]
+    return [
+        roundoff * magnitude(total) + per_term * magnitude(count) * magnitude(result)
+        for result, total, count in zip(results, totals, counts)
+    ]
+
+
+def _cast_error(result: Array, precision: Precision, dtype: str) -> Array | None:
+    if dtype not in FLOATS:
+        return None
+    error = unit_roundoff(dtype) * magnitude(result) + float(finfo(dtype).smallest_subnormal)
+    # The limits of fine arithmetic leave room for other formulas. One known rounding needs none.
+    return np.asarray(error * (result != 0) / (1 if precision.coarse else precision.rms_limit))
+
+
+def magnitude(values: Array) -> Array:
+    """Absolute values, with 0 for what is not finite."""
+    sizes = np.abs(values)
+    return np.where(sizes < np.inf, sizes, 0.0)
+
+
+def row_largest(values: Array) -> Array:
+    """For each element, the largest magnitude along the last axis."""
+    sizes = magnitude(values)
+    return sizes * 0 + sizes.max(-1, keepdims=True, initial=0) if values.ndim else sizes

@@ -1,0 +1,141 @@
+"""Seeing the steps of a torch reference, backward pass included, through a dispatch mode."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from opconform._spec import Array, as_list
+from opconform._torch_private import PlainDispatchMode, decomposition
+
+from .kinds import KINDS, Call, Kind, is_negative_power
+
+WIDE = (torch.float64, torch.complex128)
+CASTS = ("_to_copy", "convert_element_type")
+
+
+def _variance(x: torch.Tensor, dims: list[int], correction: float | None = 1, **_: Any) -> Any:
+    squares = (x - x.mean(dims, keepdim=True)).abs().square().sum(dims)
+    count = x.numel() / max(squares.numel(), 1)
+    return squares / max(count - (1 if correction is None else correction), 0)
+
+
+def _softmax(x: torch.Tensor, dim: int, *_: Any) -> torch.Tensor:
+    terms = (x - x.amax(dim, keepdim=True)).exp() if x.numel() else x
+    return terms / terms.sum(dim, keepdim=True)
+
+
+# Formulas where torch has none, or one that hides a jump or a cancellation.
+TEXTBOOK: dict[str, Callable[..., Any]] = {
+    "prims::var": _variance,
+    "aten::_softmax": _softmax,
+    "aten::remainder": lambda x, y: x - (x // y) * y,
+    "aten::fmod": lambda x, y: x - (x / y).trunc() * y,
+}
+
+
+class _Description(NamedTuple):
+    name: str
+    kind: Kind
+    in_place: bool
+    formula: Callable[..., Any] | None  # Of a fused step, in simpler ones.
+
+
+@functools.cache
+def _describe(op: Any) -> _Description:
+    spelt = op.overloadpacket.__name__
+    name = spelt.removesuffix("_")
+    kind = KINDS.get(name) if op.namespace in ("aten", "prims") else None
+    if kind is None and (op.is_view or torch.Tag.inplace_view in op.tags):
+        kind = Kind.COPY
+    formula = None if kind else TEXTBOOK.get(f"{op.namespace}::{spelt}") or decomposition(op)
+    kind = kind or (Kind.POINTWISE if torch.Tag.pointwise in op.tags else Kind.UNKNOWN)
+    return _Description(name, kind, name != spelt, formula)
+
+
+class TorchSteps(PlainDispatchMode):
+    """Shows `take` each step on floats, and goes on with the results that it gives."""
+
+    def __init__(self, take: Callable[[Call], list[Array]]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._take = take
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kind, in_place, formula = _describe(op)
+        kwargs = kwargs or {}
+        if kind is Kind.COPY or name in ("div", "pow"):
+            kind = _kind_of_call(name, kind, args, kwargs)
+        if kind is Kind.COPY or not _is_wide(args, kwargs):
+            return op(*args, **kwargs)
+        if formula:
+            with self:
+                if (opened := formula(*args, **kwargs)) is not NotImplemented:
+                    return opened
+        operands = [x.numpy(force=True) if _is_real(x) else x for x in args]
+        returned: Any = None
+
+        def compute(values: Sequence[Any]) -> list[Array]:
+            nonlocal returned
+            tensors = [
+                old if new is seen else torch.from_numpy(new)
+                for old, seen, new in zip(args, operands, values)
+            ]
+            if in_place:
+                tensors[0] = tensors[0].clone()
+            returned = op(*tensors, **kwargs)
+            return [
+                x.numpy(force=True) if torch.is_tensor(x) else np.asarray(x)
+                for x in as_list(returned)
+                if x is not None
+            ]
+
+        axis = _picked_axis(name, args, kwargs) if kind is Kind.PICK else None
+        is_sorted = name != "topk" or len(args) < 5 or bool(args[4])
+        results = iter(self._take(Call(name, kind, operands, compute, axis, is_sorted)))
+        rebuilt = [x if x is None else _like(x, next(results)) for x in as_list(returned)]
+        if in_place:
+            return args[0].copy_(rebuilt[0])
+        return type(returned)(rebuilt) if isinstance(returned, tuple | list) else rebuilt[0]
+
+
+def _like(original: Any, result: Array) -> Any:
+    """With the strides that torch chose, on which a later view may rely."""
+    if not torch.is_tensor(original):
+        return result.item()
+    tensor = torch.from_numpy(result)
+    is_alike = tensor.shape != original.shape or tensor.stride() == original.stride()
+    return tensor if is_alike else torch.empty_like(original).copy_(tensor)
+
+
+def _is_real(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.dtype in WIDE
+
+
+def _is_wide(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    """Whether it is a step on float64. One in 16 bits rounds for real, and is left to do so."""
+    dtypes = [getattr(x, "dtype", x) for x in (*args, *kwargs.values())]
+    floats = [
+        x for x in dtypes if isinstance(x, torch.dtype) and (x.is_floating_point or x.is_complex)
+    ]
+    return any(map(_is_real, args)) and all(x in WIDE for x in floats) and "out" not in kwargs
+
+
+def _kind_of_call(name: str, kind: Kind, args: Sequence[Any], kwargs: dict[str, Any]) -> Kind:
+    """For the operators whose kind depends on an argument."""
+    if name in CASTS:
+        target = kwargs.get("dtype") or (args[1] if args[1:] else args[0].dtype)
+        return kind if target.is_floating_point or target.is_complex else Kind.DECISION
+    if kwargs.get("rounding_mode"):
+        return Kind.DECISION
+    if kwargs.get("reduce") or (name == "index_put" and any(args[3:])):
+        return Kind.SUM
+    return Kind.POLE if is_negative_power(name, args) else kind
+
+
+def _picked_axis(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> int | None:
+    position = 2 if name in ("topk", "kthvalue") else 1
+    default = -1 if name in ("topk", "kthvalue", "sort") else None
+    axis = args[position] if len(args) > position else kwargs.get("dim", default)
+    return axis if isinstance(axis, int) else None

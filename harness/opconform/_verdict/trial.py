@@ -1,0 +1,140 @@
+"""Holding one backend's results for one case against the reference's, within the bound."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from opconform._spec import FLOATS, Array, Case, Operator, Precision, Results, Verdict, cast, widen
+
+from .bound import ExpectedTensor
+from .cache import Cache, digest
+from .compare import Evidence, Expectation, compare, guess_terms
+from .differences import DIFFERENCE_ELEMENTS, DifferenceErrors, Differences
+from .neighbours import neighbours_size
+from .reference import reference_gradients, reference_outputs
+from .steps import Picks, Trace
+
+
+@dataclass
+class Trial:
+    """The judging of one case's results. The outputs come first, since they may hold picks."""
+
+    op: Operator
+    case: Case
+    got: Results
+    precision: Precision
+    most_runs: int
+    cache: Cache
+    _picks: list[Picks] = field(default_factory=list)
+
+    def judge_outputs(self, wanted: Sequence[Array]) -> Verdict:
+        evaluate = partial(reference_outputs, self.op, self.case)
+        own = {
+            spec.name: want
+            for spec, want in zip(self.op.outputs, wanted)
+            if want.dtype.kind in "iu" and want.shape == self.got[spec.name].shape
+            if not (spec.copied or self.case.exact)
+        }
+        self._picks = [Picks(want, want) for want in own.values()]
+        trace = Trace(evaluate, self.case, self.precision, self._picks)
+        if any((self.got[name] != want).any() for name, want in own.items()):
+            self._picks = trace.allowed_picks([self.got[name] for name in own])
+            trace = Trace(evaluate, self.case, self.precision, self._picks)
+            wanted = trace.results if self._follows_the_kernel else wanted
+
+        def tensors() -> list[ExpectedTensor]:
+            dtypes = self.op.output_dtypes(self.case)
+            return [
+                self._tensor(spec.name, dtypes[spec.name], want, copied=spec.copied)
+                for spec, want in zip(self.op.outputs, wanted)
+            ]
+
+        return self._compare("outputs", [], tensors, trace)[0]
+
+    def judge_gradients(self, outputs: Sequence[Array]) -> Verdict:
+        """By the operator's gradient function, and by differences where that gives NaN."""
+        evaluate = partial(reference_gradients, self.op, self.case, outputs)
+        trace = Trace(evaluate, self.case, self.precision, self._picks, of_gradients=True)
+
+        def tensors() -> list[ExpectedTensor]:
+            wanted = trace.results if self._follows_the_kernel else evaluate()
+            return self._gradient_tensors([(want, None) for want in wanted])
+
+        keyed = [*self.case.cotangent_tensors.values(), *(outputs if self.op.judge else ())]
+        verdict, expectation = self._compare("gradients", keyed, tensors, trace)
+        # A kernel whose own gradient is NaN there agrees with its reference.
+        gaps = (
+            [np.isnan(x.want) & ~np.isnan(widen(self.got[x.name])) for x in expectation.tensors]
+            if not verdict.problem
+            else []
+        )
+        if not any(gap.any() for gap in gaps):
+            return verdict
+        filled = self.judge_by_differences(DIFFERENCE_ELEMENTS, gaps)
+        decided = filled.elements - filled.undecided
+        undecided, telling = verdict.undecided - decided, verdict.telling or filled.telling
+        return filled if filled.problem else replace(verdict, undecided=undecided, telling=telling)
+
+    def judge_by_differences(self, elements: int, among: Sequence[Array] | None = None) -> Verdict:
+        differences = Differences(self.op, self.case, elements, among)
+        evidence = DifferenceErrors(differences, self.precision)
+        keyed = [*self.case.cotangent_tensors.values(), *(among or ())]
+        return self._compare(
+            ("differences", elements),
+            keyed,
+            lambda: self._gradient_tensors(evidence.slopes),
+            evidence,
+        )[0]
+
+    @property
+    def _follows_the_kernel(self) -> bool:
+        return any((picks.own != picks.followed).any() for picks in self._picks)
+
+    def _compare(
+        self,
+        label: object,
+        keyed: Sequence[Array],
+        tensors: Callable[[], list[ExpectedTensor]],
+        evidence: Evidence,
+    ) -> tuple[Verdict, Expectation]:
+        """The expectation is kept for the next backend, under the label and the `keyed` tensors."""
+        followed = [picks.followed for picks in self._picks]
+        key = digest((label, self.case.fingerprint, self.precision), *keyed, *followed)
+        kept = self.cache.get(key)
+        expectation = kept or Expectation(tensors())
+        runs = expectation.runs
+        verdict = compare(expectation, evidence, self.got, self.most_runs)
+        if not kept or expectation.runs > runs:
+            self.cache.put(key, expectation)
+        return verdict, expectation
+
+    def _gradient_tensors(
+        self, wanted: Sequence[tuple[Array, Array | None]]
+    ) -> list[ExpectedTensor]:
+        """From each gradient, and its uncertainty if it was found by differences."""
+        dtypes, inputs = self.op.gradient_dtypes(self.case), self.op.differentiable(self.case)
+        return [
+            self._tensor(name, dtype, want, uncertainty, gradient_of=self.case[of])
+            for (name, dtype), of, (want, uncertainty) in zip(dtypes.items(), inputs, wanted)
+        ]
+
+    def _tensor(
+        self, name: str, dtype: str, want: Array, uncertainty: Array | None = None, **more: Any
+    ) -> ExpectedTensor:
+        op, precision = self.op, self.precision
+        terms = op.accumulation(self.case) if op.accumulation else guess_terms(self.case, want)
+        if precision.coarse_sums and not op.accumulation:
+            terms = 1  # In 16 bits a guess would cost too much. The steps show the real sums.
+        size: Array | float = 0.0
+        if more.get("copied"):
+            want = cast(want, dtype)
+        elif name in op.independent_axes or uncertainty is not None:
+            size = neighbours_size(want, op.independent_axes.get(name, ()))
+        elif dtype in FLOATS:
+            size = neighbours_size(want, range(want.ndim - 1))
+        if uncertainty is not None:
+            more["uncertainty"] = uncertainty
+        return ExpectedTensor(name, dtype, want, precision, terms, size, **more)
