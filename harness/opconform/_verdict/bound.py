@@ -8,7 +8,7 @@ import numpy as np
 from opconform._spec import Precision
 from opconform._spec.dtypes import FLOATS, Array, finfo, unit_roundoff
 
-from .steps.sizes import magnitude
+from .neighbours import magnitude
 
 # An element at several jumps may be off by this many times the largest that was seen.
 JUMP_REACH = 4

@@ -8,16 +8,15 @@ import numpy as np
 
 from opconform._spec import Array, Case, InvalidInput, Operator, Precision, widen
 
-from .neighbours import neighbours_size
+from .neighbours import magnitude, neighbours_size
 from .reference import disturbed_inputs, outputs_at, reference_gradients, reference_outputs
 from .rounding import Move, reference_run
 from .steps import Trace
-from .steps.sizes import magnitude
 
 DIFFERENCE_ELEMENTS = 128  # Of each input, where an operator has no gradient function.
 RELATIVE_STEP = 2.0**-20
 KINK = 2.0**-8  # Sides that differ by this share of the largest slope do not agree.
-BACKWARD_ROUNDINGS = 2
+BACKWARD_ROUNDINGS = 3
 
 
 class Differences:
@@ -94,6 +93,9 @@ class DifferenceErrors:
         return self._differences.slopes()
 
     def errors(self, number: int) -> list[Array]:
+        if any(np.isnan(x).any() for x in self._forward.errors(number) or ()):
+            # Differences cannot tell which inputs the ill-conditioned outputs depend on.
+            return [np.full(slope.shape, np.nan) for slope, _ in self.slopes]
         roundoff = self._precision.roundoff
         moved = self._differences.slopes(Move(number, 2 * roundoff))
         terms = self._differences.term_sizes(self._forward, number)

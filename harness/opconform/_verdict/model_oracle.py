@@ -14,9 +14,9 @@ from opconform._spec.dtypes import Array, cast, dtype_name, is_float, widen
 
 from .bound import ExpectedTensor
 from .compare import Expectation, compare, guess_terms, within_atol
+from .neighbours import magnitude
 from .oracle import Oracle
 from .rounding import Move, rounded
-from .steps.sizes import magnitude
 
 MOVES = (0, 2, 4, 8, 16, 64)  # Made in these stages, until the result passes.
 SPREAD_FACTOR = 2

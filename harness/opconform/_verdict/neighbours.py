@@ -7,11 +7,25 @@ import numpy as np
 
 from opconform._spec import Array
 
-from .steps.sizes import magnitude
-
 # Enough to reach the largest of ordinary data, and not a mask's -1e4.
 REACH = 16
 DIGITS = np.uint64(45)  # Dropping these leaves a float64's first seven.
+
+ROW_REACH = 64
+
+
+def magnitude(values: Array) -> Array:
+    """Absolute values, with 0 for what is not finite."""
+    sizes = np.abs(values)
+    return np.where(sizes < np.inf, sizes, 0.0)
+
+
+def row_size(want: Array, *, borrowing: bool) -> Array:
+    """The size of each row. One that may be small by chance can borrow that of the others."""
+    rows = neighbours_size(want, range(want.ndim - 1))
+    if not borrowing or rows.size == 1:
+        return rows
+    return np.clip(neighbours_size(want, ()), rows, ROW_REACH * rows)
 
 
 def neighbours_size(want: Array, kept_axes: Sequence[int], reach: float = REACH) -> Array:

@@ -13,7 +13,7 @@ from .bound import ExpectedTensor
 from .cache import Cache, digest
 from .compare import Evidence, Expectation, compare, guess_terms
 from .differences import DIFFERENCE_ELEMENTS, DifferenceErrors, Differences
-from .neighbours import neighbours_size
+from .neighbours import neighbours_size, row_size
 from .reference import reference_gradients, reference_outputs
 from .steps import Picks, Trace
 
@@ -134,7 +134,7 @@ class Trial:
         elif name in op.independent_axes or uncertainty is not None:
             size = neighbours_size(want, op.independent_axes.get(name, ()))
         elif dtype in FLOATS:
-            size = neighbours_size(want, range(want.ndim - 1))
+            size = row_size(want, borrowing=not precision.coarse)
         if uncertainty is not None:
             more["uncertainty"] = uncertainty
         return ExpectedTensor(name, dtype, want, precision, terms, size, **more)

@@ -10,11 +10,12 @@ import numpy as np
 
 from opconform._spec import Array, Precision
 
+from ..neighbours import magnitude
 from ..rounding import Disturbance
 from .kinds import Call, Kind, denominator, is_real
 from .numpy_steps import follow_numpy
 from .picks import Picks, PickStep, find_pick
-from .sizes import INPUT_ROUNDINGS, error_sizes, magnitude, row_largest
+from .sizes import INPUT_ROUNDINGS, error_sizes, size_around
 
 MOST_STEPS = 50_000
 MOST_ELEMENTS = 2**26
@@ -145,9 +146,11 @@ class ErrorRun(_Rerun):
     """
 
     def __init__(self, recording: Recording, number: int, gain: float, flip_chance: float) -> None:
-        """All errors are `gain` times their real size."""
+        """All errors are `gain` times their real size. With 0, only a changed input shows."""
         super().__init__(recording, number)
         self._gain = gain
+        # Those of a float64's fraction that the arithmetic holds, and two more.
+        self._digits = np.uint64(2**52 - max(1, int(2**50 * self.precision.roundoff)))
         # Some runs keep one sign throughout, with which an error piles up in a loop.
         self._flip_chance = 0.0 if number % 4 == 3 else flip_chance
 
@@ -165,6 +168,10 @@ class ErrorRun(_Rerun):
                 call.compute(operands), step.results, step.sizes, step.overflows
             )
         ]
+        if call.kind is Kind.BOUNDED and not self._gain and step.operands[0] is not None:
+            # Its slope is often computed from its result, as 1 - y * y, with terms of size 1.
+            change = self._rng.choice((-1, 1)) * (operands[0] - step.operands[0])
+            results[0] = np.asarray(results[0] + change)
         spoilt = self._ill_conditioned(call, step, operands, results)
         if spoilt is None or not spoilt.any():
             return results
@@ -180,14 +187,14 @@ class ErrorRun(_Rerun):
             operand = np.where(is_flipped & np.isfinite(flipped), flipped, operand)
         if call.kind is Kind.UNKNOWN:
             # As for a stable algorithm, which is exact for a nearby operand.
-            size = self._gain * self.precision.sum_roundoff * row_largest(clean)
+            size = self._gain * self.precision.sum_roundoff * size_around(clean)
             operand = np.asarray(operand + size * self._rng.standard_normal(clean.shape))
         return operand
 
     def _error(self, size: Array) -> Array:
-        """Equal values round alike, so each error is a random function of its size's digits."""
+        """Close values round alike, so each error is a random function of its size's digits."""
         factor, shift = self._rng.bit_generator.random_raw(2)
-        digits = size.view(np.uint64) * ((factor | np.uint64(1)) << np.uint64(12)) + shift
+        digits = (size.view(np.uint64) & self._digits) * (factor | np.uint64(1)) + shift
         return np.asarray(digits.view(np.int64) * (self._gain * UNIT) * size)
 
     def _ill_conditioned(
@@ -200,7 +207,9 @@ class ErrorRun(_Rerun):
             return np.asarray(error > small * np.abs(clean))
         if call.kind is Kind.UNKNOWN:
             pairs = [pair for pair in zip(results, step.results) if is_real(pair[0])]
-            return np.asarray(any((np.abs(x - y) > row_largest(y) / 2).any() for x, y in pairs))
+            return np.asarray(
+                any((magnitude(x - y) > magnitude(y).max(initial=0) / 2).any() for x, y in pairs)
+            )
         return None
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from opconform._spec import Array, Precision
 from opconform._spec.dtypes import FLOATS, finfo, unit_roundoff
 
+from ..neighbours import magnitude, row_size
 from .kinds import Call, Kind, is_real
 
 # An input is exact, but a kernel may scale or shift it, and round that, before it is used.
@@ -46,7 +47,7 @@ def _inner_sizes(call: Call, results: Sequence[Array], precision: Precision) -> 
     per_term = roundoff / 6 / precision.rms_limit
     if call.kind is Kind.UNKNOWN:
         terms = max((extent for x in operands for extent in x.shape), default=1)
-        return [(roundoff + per_term * terms) * row_largest(result) for result in results]
+        return [(roundoff + per_term * terms) * size_around(result) for result in results]
     totals, counts = (
         call.compute([np.asarray(of(x), x.dtype) if is_real(x) else x for x in call.operands])
         for of in (np.abs, lambda x: x != 0)
@@ -67,13 +68,7 @@ def _cast_error(result: Array, precision: Precision, dtype: str) -> Array | None
     return np.asarray(error * (result != 0) / (1 if precision.coarse else precision.rms_limit))
 
 
-def magnitude(values: Array) -> Array:
-    """Absolute values, with 0 for what is not finite."""
-    sizes = np.abs(values)
-    return np.where(sizes < np.inf, sizes, 0.0)
-
-
-def row_largest(values: Array) -> Array:
-    """For each element, the largest magnitude along the last axis."""
+def size_around(values: Array) -> Array:
+    """For each element, its own magnitude or that of its neighbours, whichever is larger."""
     sizes = magnitude(values)
-    return sizes * 0 + sizes.max(-1, keepdims=True, initial=0) if values.ndim else sizes
+    return np.asarray(np.maximum(sizes, row_size(sizes, borrowing=True)))

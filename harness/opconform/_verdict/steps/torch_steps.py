@@ -40,7 +40,7 @@ class _Description(NamedTuple):
     name: str
     kind: Kind
     in_place: bool
-    formula: Callable[..., Any] | None  # Of a fused step, in simpler ones.
+    formula: Callable[..., Any] | None  # In simpler steps. It may give NotImplemented.
 
 
 @functools.cache
@@ -50,7 +50,8 @@ def _describe(op: Any) -> _Description:
     kind = KINDS.get(name) if op.namespace in ("aten", "prims") else None
     if kind is None and (op.is_view or torch.Tag.inplace_view in op.tags):
         kind = Kind.COPY
-    formula = None if kind else TEXTBOOK.get(f"{op.namespace}::{spelt}") or decomposition(op)
+    textbook = TEXTBOOK.get(f"{op.namespace}::{spelt}")
+    formula = None if kind else textbook or decomposition(op) or op.decompose
     kind = kind or (Kind.POINTWISE if torch.Tag.pointwise in op.tags else Kind.UNKNOWN)
     return _Description(name, kind, name != spelt, formula)
 

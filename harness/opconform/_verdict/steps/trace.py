@@ -8,10 +8,10 @@ import numpy as np
 from opconform._spec import Array, Case, DescriptionError, InvalidInput, Precision, describe_error
 from opconform._spec.arithmetic import FLOAT32_ROUNDOFF
 
+from ..neighbours import magnitude
 from ..rounding import Disturbance, Move
 from .picks import Picks
 from .runs import ErrorRun, Recording, SideRun
-from .sizes import magnitude
 
 # Runs the reference under a disturbance, in a numpy float type.
 Evaluate = Callable[[Disturbance | Move | None, type], list[Array]]
