@@ -20,6 +20,7 @@ class Pair:
     kernel: Callable
     shapes: tuple
     arithmetic: str  # Of the kernel, on 16-bit data.
+    has_known_fault: Callable  # Of a case. docs/findings.md lists torch's.
 
     def example(self, dtype):
         generator = torch.Generator().manual_seed(0)
@@ -30,11 +31,13 @@ class Pair:
 PAIRS = {}
 
 
-def pair(kernel, *shapes, arithmetic="float32"):
+def pair(kernel, *shapes, arithmetic="float32", has_known_fault=lambda case: False):
     """With no kernel, the formula itself is one: torch's unfused operators."""
 
     def register(formula):
-        PAIRS[formula.__name__] = Pair(formula, kernel or formula, shapes, arithmetic)
+        PAIRS[formula.__name__] = Pair(
+            formula, kernel or formula, shapes, arithmetic, has_known_fault
+        )
         return formula
 
     return register
@@ -58,6 +61,11 @@ def _padding(q, k):
 
 def _targets(x):
     return torch.arange(len(x)) * 5 % x.shape[1]
+
+
+def _has_one_tap(case):
+    channels, taps = case["weight"].shape[1:]
+    return case.dtype == "bfloat16" and taps == 1 and channels > 64
 
 
 def _normalized(x, dims):
@@ -213,7 +221,13 @@ def linear_relu(x, weight):
     return (x @ weight.T).relu()
 
 
-@pair(lambda x, w: F.conv1d(x, w, padding=w.shape[-1] - 1), (2, 3, 9), (4, 3, 5), arithmetic=SUMS)
+@pair(
+    lambda x, w: F.conv1d(x, w, padding=w.shape[-1] - 1),
+    (2, 3, 9),
+    (4, 3, 5),
+    arithmetic=SUMS,
+    has_known_fault=_has_one_tap,
+)
 def conv1d(x, weight):
     taps = weight.shape[-1]
     windows = F.pad(x, (taps - 1, taps - 1)).unfold(-1, taps, 1)

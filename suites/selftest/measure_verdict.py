@@ -36,7 +36,9 @@ def judge_right_kernel(job):
             verdict = corpus.oracle.judge(case, got, precision(pair.arithmetic, dtype))
             counts.update(cases=1, elements=verdict.elements, undecided=verdict.undecided)
             counts.update(untelling=not verdict.telling)
-            if verdict.problem:
+            if verdict.wrong_tensor == "grad_x" and pair.has_known_fault(case):
+                counts.update(known=1)
+            elif verdict.problem:
                 where = f"{name} {dtype} seed {seed} {case.name} {case.corners}"
                 alarms.append(f"{where}: {verdict.problem}")
     counts.update(alarms=len(alarms), seconds=time.process_time() - start)
@@ -67,6 +69,7 @@ def measure_right_kernels(options, pool):
             f"{undecided:19.2%} {untelling:16.2%} {1000 * row['seconds'] / row['cases']:10.1f}"
         )
         print(f"{name:22} {row['cases']:7} {row['alarms']:6} {figures}")
+    print(f"{row['known']} more were rejected for known faults of torch")
     return not row["alarms"] and undecided < MOST_UNDECIDED
 
 

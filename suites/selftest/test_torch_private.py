@@ -72,6 +72,20 @@ def test_a_dispatch_mode_sees_each_step(torch):
         assert seen == [("aten::cat", 2)]
 
 
+def test_a_fused_operator_has_a_formula_that_runs_without_the_compiler(torch):
+    with relying_on("its table of decompositions, or how a mode skips dynamo") as private:
+        x = torch.randn(5)
+        assert torch.allclose(
+            private.decomposition(torch.ops.aten.silu.default)(x), x * x.sigmoid()
+        )
+
+        def dispatch(self, func, types, args=(), kwargs=None):
+            return func(*args, **(kwargs or {}))
+
+        mode = type("Mode", (private.PlainDispatchMode,), {"__torch_dispatch__": dispatch})
+        assert mode.__torch_dispatch__ is dispatch
+
+
 def test_a_stream_can_be_kept_busy(torch, monkeypatch):
     """Without a GPU, only that torch still has the function."""
     cycles = []

@@ -111,7 +111,8 @@ class ExpectedTensor:
         to_a_side = np.abs(got - sides) / (1 + blur * distances / found.bound)
         error = np.fmin(found.error, np.fmin.reduce(to_a_side, axis=0))
         far_jump = np.take_along_axis(jumps, distances.argmax(axis=0)[None], axis=0)
-        several = (np.minimum(distances, np.abs(jumps - far_jump)) > blur * farthest).any(axis=0)
+        to_known_sides = np.minimum(distances, np.abs(jumps - far_jump))
+        several = (to_known_sides > found.bound + blur * farthest).any(axis=0)
         is_jump = farthest > 0
         if self._input is not None:
             low, high, is_jump = _subgradients(sides, is_jump, self._input)

@@ -1,6 +1,7 @@
 """The bound is tight for every operator, and its rules hold one by one."""
 
 import dataclasses
+import itertools
 import re
 
 import numpy as np
@@ -91,6 +92,22 @@ class TestJumps:
     def test_a_sum_of_jumps_is_undecided(self, dtype):
         outcome = verdict(lambda x: np.floor(x).sum(keepdims=True), [3, 5, 7], [13.5], dtype)
         assert (outcome.problem, outcome.undecided, outcome.telling) == (None, 1, False)
+
+    @pytest.mark.parametrize("sides", list(itertools.product((0, 1), repeat=3)))
+    def test_each_of_several_jumps_may_go_its_own_way(self, dtype, sides):
+        weights = np.array([8, -7, -1])
+        got = [weights @ (np.array([3, 5, 7]) - sides)]
+        assert (
+            verdict(lambda x: np.floor(x) @ weights[:, None], [3, 5, 7], got, dtype).problem is None
+        )
+
+    def test_a_sum_of_jumps_cannot_be_just_any_number(self, dtype):
+        assert verdict(lambda x: np.floor(x).sum(keepdims=True), [3, 5, 7], [40], dtype).problem
+
+    def test_a_remainder_at_an_exact_tie_has_both_sides(self, dtype):
+        for got in (0, 0.5):
+            assert verdict(lambda x: x % 0.5, [1.5], [got], dtype).problem is None
+        assert verdict(lambda x: x % 0.5, [1.5], [0.25], dtype).problem
 
     def test_even_an_undecided_element_must_be_a_number(self, dtype):
         assert verdict(lambda x: np.floor(x).sum(keepdims=True), [3, 5, 7], [np.nan], dtype).problem

@@ -224,6 +224,7 @@ class SideRun(_Rerun):
     ) -> None:
         super().__init__(recording, 0)
         self._pair, self._moves_zeros = number // 2, moves_zeros
+        self._signs = np.random.default_rng(1 + self._pair)
         self.step, self.has_jumped = self.precision.step, False
         self._is_twin = is_twin
         self._reach = (-1) ** number * self.precision.step / self.precision.roundoff
@@ -260,11 +261,10 @@ class SideRun(_Rerun):
 
     def _error(self, size: Array) -> Array:
         """Runs come in mirrored pairs, in which each element visits all distances in turn."""
-        stride, start = np.divmod(
-            self._rng.integers(2 * DISTANCES**2, size=size.shape), 2 * DISTANCES
-        )
+        stride, start = np.divmod(self._rng.integers(DISTANCES**2, size=size.shape), DISTANCES)
         distance = ((np.maximum(stride, 1) * self._pair + start) % DISTANCES + 0.5) / DISTANCES
-        return np.asarray(np.where(start < DISTANCES, distance, -distance) * self._reach * size)
+        signs = self._signs.random(size.shape) - 0.5
+        return np.asarray(np.copysign(distance, signs) * self._reach * size)
 
 
 def _is_decided(call: Call, result: Array) -> bool:

@@ -43,11 +43,12 @@ def _inner_sizes(call: Call, results: Sequence[Array], precision: Precision) -> 
     if call.kind not in (Kind.SUM, Kind.UNKNOWN):
         return [0.0] * len(results)
     operands = list(filter(is_real, call.operands))
+    if call.kind is Kind.UNKNOWN:
+        # It may sum along any axis, or compute positions on it.
+        longest = max((extent for x in operands for extent in x.shape), default=1)
+        return [roundoff * (1 + longest / 8) * size_around(result) for result in results]
     # Equal terms all round the same way, by a sixth of a rounding each in the root mean square.
     per_term = roundoff / 6 / precision.rms_limit
-    if call.kind is Kind.UNKNOWN:
-        terms = max((extent for x in operands for extent in x.shape), default=1)
-        return [(roundoff + per_term * terms) * size_around(result) for result in results]
     totals, counts = (
         call.compute([np.asarray(of(x), x.dtype) if is_real(x) else x for x in call.operands])
         for of in (np.abs, lambda x: x != 0)

@@ -12,6 +12,7 @@ from ..neighbours import magnitude
 from ..rounding import Disturbance, Move
 from .picks import Picks
 from .runs import ErrorRun, Recording, SideRun
+from .sizes import size_around
 
 # Runs the reference under a disturbance, in a numpy float type.
 Evaluate = Callable[[Disturbance | Move | None, type], list[Array]]
@@ -20,6 +21,7 @@ Evaluate = Callable[[Disturbance | Move | None, type], list[Array]]
 SMALLEST_ERROR = 2.0**-44
 # Later runs have errors near the limit, to show what grows faster than they do.
 FIRST_WIDE_RUN = 8
+SMALLEST_JUMP = 2.0**-30
 PICK_RUNS = 8
 FLOAT32_RUNS = 5
 
@@ -77,7 +79,7 @@ class Trace:
         if results is None or not run.has_jumped:
             return None
         twins = self._rerun(SideRun(recording, number, moves_zeros, is_twin=True)) or self.results
-        return list(map(_jumped, wanted, results, twins))
+        return list(map(_jumped, wanted, self.results, results, twins))
 
     def allowed_picks(self, got: Sequence[Array]) -> list[Picks]:
         """Replaces the reference's picks with the kernel's, wherever those are as good."""
@@ -138,8 +140,10 @@ def _difference(result: Array, clean: Array) -> Array:
     return np.where(result == clean, 0.0, result * 1.0 - clean)
 
 
-def _jumped(want: Array, result: Array, twin: Array) -> Array:
+def _jumped(want: Array, clean: Array, result: Array, twin: Array) -> Array:
     if want.dtype.kind != "f":
-        return np.where(result == twin, want, result)
+        return np.where(result == twin, clean, result)
+    # With its steps opened, the reference may fall on the other side of an exact tie.
+    start = np.where(np.abs(clean - want) > SMALLEST_JUMP * size_around(want), clean, want)
     jump = _difference(result, twin)
-    return np.where(np.isfinite(jump), want + jump, result)
+    return np.where(np.isfinite(jump), start + jump, result)

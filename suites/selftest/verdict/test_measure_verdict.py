@@ -1,0 +1,21 @@
+"""A little of the benchmark of torch's kernels against plain formulas."""
+
+import pytest
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_no_formula_raises_an_alarm(dtype):
+    from formulas import PAIRS
+    from measure_verdict import judge_right_kernel
+
+    found = [judge_right_kernel((name, dtype, 0, 5)) for name in PAIRS]
+    assert [alarm for _, _, alarms in found for alarm in alarms] == []
+    assert all(counts["cases"] == 5 for _, counts, _ in found)
+
+
+@pytest.mark.usefixtures("in_tmp_path")
+@pytest.mark.parametrize(("dtype", "kind"), [("float32", "output"), ("bfloat16", "gradient")])
+def test_a_small_error_in_attention_is_rejected(dtype, kind):
+    from measure_verdict import is_rejected
+
+    assert is_rejected(("attention", dtype, kind, 0, 0))
