@@ -8,10 +8,12 @@ import numpy as np
 from opconform._spec import Precision
 from opconform._spec.dtypes import FLOATS, Array, finfo, unit_roundoff
 
-from .neighbours import magnitude
+from .neighbours import distinct_count, magnitude
 
 # An element at several jumps may be off by this many times the largest that was seen.
 JUMP_REACH = 4
+# The RMS limit is this much wider for a result that has in effect a single error.
+ONE_ERROR_WIDENING = 5
 
 
 @dataclass(frozen=True)
@@ -134,10 +136,16 @@ class ExpectedTensor:
         rms = _rms((found.error / unit)[counted])
         if rms <= self._precision.rms_limit:
             return found
-        # Few elements, or many that share one error, vary more. The imagined errors show how much.
+        # Few errors vary more than many. Elements share one where the imagined errors say so, and
+        # in any kernel where their values are close.
         usual = _row_rms(np.broadcast_to(measured, counted.shape), counted)
         spread = max((_rms((x / usual)[counted & (usual > 0)]) for x in imagined), default=1.0)
-        limit = self._precision.rms_limit * max(1.0, 1.5 * spread - 0.8, 5 / counted.sum())
+        shared = min(1 + 7 * max(spread - 1, 0) ** 3, ONE_ERROR_WIDENING)
+        widening = max(shared, ONE_ERROR_WIDENING / distinct_count(self.want[counted]) ** 0.5)
+        if self._input is not None:
+            # A backward pass may start from a saved statistic, whose error a whole row shares.
+            widening = max(widening, 1 + 1.5 / np.atleast_1d(counted).any(axis=-1).sum() ** 0.5)
+        limit = self._precision.rms_limit * widening
         if rms <= limit:
             return found
         error = np.where(counted, found.error, 0.0)

@@ -12,7 +12,7 @@ from .bound import Comparison, ExpectedTensor
 
 # The reruns of the reference, which are made in these stages until the result passes.
 STAGES = (0, 2, 4, 8, 16, 32)
-MOST_RUNS = 256  # Of those that look for jumps, while they still find new ones.
+MOST_RUNS = 1024  # Of those that look for jumps, while they still find new ones.
 
 
 class Evidence(Protocol):
@@ -52,7 +52,7 @@ class Expectation:
             if count and self._finds_sides(evidence, count):
                 yield count, count
         # A position that is blurred over many pixels takes many runs to reach them all.
-        while count < most_runs and self._reached(count) > self._reached(count // 2):
+        while count < most_runs and self._reached(count) > 1.01 * self._reached(count // 2):
             count *= 2
             self._finds_sides(evidence, count)
             yield STAGES[-1], count

@@ -20,6 +20,11 @@ def magnitude(values: Array) -> Array:
     return np.where(sizes < np.inf, sizes, 0.0)
 
 
+def distinct_count(values: Array) -> int:
+    """How many magnitudes there are, if those within a percent or so count as one."""
+    return len(np.unique(np.abs(values).view(np.uint64) >> DIGITS))
+
+
 def row_size(want: Array, *, borrowing: bool) -> Array:
     """The size of each row. One that may be small by chance can borrow that of the others."""
     rows = neighbours_size(want, range(want.ndim - 1))
