@@ -77,6 +77,7 @@ class ExpectedTensor:
         """Judges `got`, given some imagined errors and some results with other decisions."""
         if self.dtype not in FLOATS:
             return self._compare_integers(got, [] if self.copied else sides)
+        is_finite = np.isfinite(got)
         got, want = self._in_range(got.astype(np.float64)), self._in_range(self.want)
         error = np.abs(got - want)
         error = np.where(error < np.inf, error, np.inf)
@@ -84,9 +85,11 @@ class ExpectedTensor:
         if self.copied:
             return Comparison(np.where(anything, 0.0, error), np.zeros(want.shape), anything)
         measured = np.hypot.reduce(errors, initial=0) / len(errors) ** 0.5 if errors else 0.0
-        anything = anything | ~np.isfinite(measured)
+        if not np.isfinite(measured).all():
+            anything = anything | np.isnan(errors).any(axis=0) | (np.isinf(measured) & is_finite)
+            measured = np.where(np.isfinite(measured), measured, 0.0)
         errors, measured = [x * self._growth for x in errors], measured * self._growth
-        scale = np.maximum(self._least_scale, np.where(anything, 0.0, measured))
+        scale = np.maximum(self._least_scale, measured)
         found = Comparison(error, self._allowance + self._precision.error_limit * scale, anything)
         is_smooth = ~anything
         if sides:
@@ -139,7 +142,8 @@ class ExpectedTensor:
         # Few errors vary more than many. Elements share one where the imagined errors say so, and
         # in any kernel where their values are close.
         usual = _row_rms(np.broadcast_to(measured, counted.shape), counted)
-        spread = max((_rms((x / usual)[counted & (usual > 0)]) for x in imagined), default=1.0)
+        ratios = ((x / usual)[counted] for x in imagined)
+        spread = max((_rms(x[np.isfinite(x)]) for x in ratios), default=1.0)
         shared = min(1 + 7 * max(spread - 1, 0) ** 3, ONE_ERROR_WIDENING)
         widening = max(shared, ONE_ERROR_WIDENING / distinct_count(self.want[counted]) ** 0.5)
         if self._input is not None:

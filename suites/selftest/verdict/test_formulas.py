@@ -336,3 +336,14 @@ def test_a_rejection_names_the_arithmetic_under_which_it_would_pass(torch):
 
     assert "would pass with arithmetic='16bit_intermediates'" in message(normalized)
     assert "would pass" not in message(lambda x: -normalized(x))
+
+
+@pytest.mark.parametrize(("dtype", "size"), [("bfloat16", 1e3), ("float32", 1e9)])
+def test_a_softmax_of_huge_scores_must_not_overflow(dtype, size):
+    def problem(kernel):
+        options = {"dtype": dtype, "arithmetic": "16bit_intermediates", "grad": False}
+        x = np.array([[1, -1, 0.5]]) * size
+        return judge(in_torch(lambda x: x.softmax(-1)), kernel, x, **options).problem
+
+    assert problem(lambda x: x.softmax(-1)) is None
+    assert "got nan" in problem(lambda x: x.exp() / x.exp().sum(-1, keepdim=True))

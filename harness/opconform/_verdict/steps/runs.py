@@ -15,8 +15,11 @@ from ..rounding import Disturbance
 from .kinds import Call, Kind, denominator, is_real
 from .numpy_steps import follow_numpy
 from .picks import Picks, PickStep, find_pick
-from .sizes import INPUT_ROUNDINGS, error_sizes, size_around
+from .sizes import error_sizes, size_around
 
+# An input is exact, but a kernel may scale or shift it, and round that, before it is used.
+INPUT_ROUNDINGS = 0.7
+UNFOLLOWED_ROUNDINGS = 3  # Where the inputs' errors must stand for those of all steps.
 MOST_STEPS = 50_000
 MOST_ELEMENTS = 2**26
 # Turns a random int64 into a number of standard deviation 1.
@@ -52,7 +55,8 @@ class Run(Disturbance):
         return 0.0
 
     def input(self, x: Array) -> Array:
-        return self._disturbed(x, INPUT_ROUNDINGS * self.precision.roundoff * magnitude(x))
+        roundings = INPUT_ROUNDINGS if self.follows else UNFOLLOWED_ROUNDINGS
+        return self._disturbed(x, roundings * self.precision.roundoff * magnitude(x))
 
     def rounded(self, x: Any, extent: Any) -> Any:
         if self.exact:
@@ -151,8 +155,7 @@ class ErrorRun(_Rerun):
         self._gain = gain
         # Those of a float64's fraction that the arithmetic holds, and two more.
         self._digits = np.uint64(2**52 - max(1, int(2**50 * self.precision.roundoff)))
-        # Some runs keep one sign throughout, with which an error piles up in a loop.
-        self._flip_chance = 0.0 if number % 4 == 3 else flip_chance
+        self._flip_chance = flip_chance
 
     def take(self, call: Call) -> list[Array]:
         if (step := self._recorded(call)) is None:

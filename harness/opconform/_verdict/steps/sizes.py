@@ -10,9 +10,6 @@ from opconform._spec.dtypes import FLOATS, finfo, unit_roundoff
 from ..neighbours import magnitude, row_size
 from .kinds import Call, Kind, is_real
 
-# An input is exact, but a kernel may scale or shift it, and round that, before it is used.
-INPUT_ROUNDINGS = 0.7
-
 
 def error_sizes(
     call: Call, results: Sequence[Array], precision: Precision, dtype: str

@@ -50,15 +50,20 @@ class Trace:
         return self._recorded[1]
 
     def errors(self, number: int) -> list[Array] | None:
-        """One imagined error for each element. NaN means that it could be anything."""
+        """One imagined error for each element. Infinity is any number, and NaN anything at all."""
         precision = self._precision
         gain = max(1.0, SMALLEST_ERROR / precision.roundoff)
         if number >= FIRST_WIDE_RUN:
             gain *= precision.step / precision.roundoff / 2
-        results = self._rerun(ErrorRun(self._recorded[0], number, gain, self._flip_chance))
+        # Some runs keep one sign throughout, with which an error piles up in a loop.
+        flip_chance = 0.0 if number % 4 == 3 else self._flip_chance
+        results = self._rerun(ErrorRun(self._recorded[0], number, gain, flip_chance))
         if results is None:
             return None
         errors = [_difference(x, clean) / gain for x, clean in zip(results, self.results)]
+        # A kernel may rearrange a stable formula, but not so that an output is no longer finite.
+        lost = np.inf if flip_chance and not self._of_gradients else np.nan
+        errors = [np.where(np.isfinite(x), x, lost) for x in errors]
         if number < FIRST_WIDE_RUN or self._recorded[0].saw_torch:
             return errors
         return [x + np.copysign(noise, x) for x, noise in zip(errors, self._float32_noise)]
