@@ -64,8 +64,9 @@ def _targets(x):
 
 
 def _has_one_tap(case):
-    channels, taps = case["weight"].shape[1:]
-    return case.dtype == "bfloat16" and taps == 1 and channels > 64
+    *channels, taps = case["weight"].shape
+    is_wide = max(channels) > 64
+    return case.dtype == "bfloat16" and taps == 1 and case["x"].shape[-1] == 5 and is_wide
 
 
 def _normalized(x, dims):

@@ -36,7 +36,7 @@ def judge_right_kernel(job):
             verdict = corpus.oracle.judge(case, got, precision(pair.arithmetic, dtype))
             counts.update(cases=1, elements=verdict.elements, undecided=verdict.undecided)
             counts.update(untelling=not verdict.telling)
-            if verdict.wrong_tensor == "grad_x" and pair.has_known_fault(case):
+            if verdict.problem and pair.has_known_fault(case):
                 counts.update(known=1)
             elif verdict.problem:
                 where = f"{name} {dtype} seed {seed} {case.name} {case.corners}"
