@@ -1,7 +1,6 @@
 """An operator described by nothing but a reference and example calls."""
 
-import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,12 +9,12 @@ import torch
 
 from opconform._backends.torch.tensors import to_numpy
 from opconform._cases.near_examples import Example, NearExamples
-from opconform._spec import Attribute, Input, Operator, Output, as_list
+from opconform._spec import Input, Operator, Output, as_list
 from opconform._spec.dtypes import DTYPES, FLOATS, Array, dtype_name, is_float, widen
 from opconform._spec.errors import DescriptionError, InvalidInput, UsageError, describe_error
 from opconform._spec.torch_reference import TorchReference
 
-Function = Callable[..., Any]
+from .calls import Function, is_tensor, read_calls
 
 
 @dataclass(frozen=True)
@@ -29,12 +28,8 @@ class Described:
 def describe(reference: Function, kernel: Function, examples: Sequence[Any]) -> Described:
     name = getattr(reference, "__name__", "")
     name = name if name.isidentifier() else "reference"
-    positional, calls = _read_calls(reference, examples)
-    input_names = [key for key in calls[0] if any(_is_tensor(call[key]) for call in calls)]
-    if not input_names:
-        raise UsageError("an example needs a torch tensor or a numpy array")
-    attrs = [_attribute(key, [c[key] for c in calls]) for key in calls[0] if key not in input_names]
-    tuples = [attr.name for attr in attrs if any(isinstance(c[attr.name], tuple) for c in calls)]
+    form = read_calls(reference, examples)
+    calls, input_names, attrs, as_written = form.flat, form.inputs, form.attrs, form.as_written
     arrays = [{key: _array(key, call[key]) for key in input_names} for call in calls]
     dtypes = [_tested_dtype(inputs) for inputs in arrays]
     known = [
@@ -44,10 +39,6 @@ def describe(reference: Function, kernel: Function, examples: Sequence[Any]) -> 
         )
         for inputs, call in zip(arrays, calls)
     ]
-
-    def as_written(function: Function, updated: Sequence[str] = ()) -> Function:
-        return _as_written(function, input_names, positional, tuples, list(updated))
-
     kinds = (
         ["torch", "numpy"] if any(map(torch.is_tensor, calls[0].values())) else ["numpy", "torch"]
     )
@@ -82,67 +73,18 @@ def describe(reference: Function, kernel: Function, examples: Sequence[Any]) -> 
         dtypes=FLOATS if dtypes[0] in FLOATS else list(dict.fromkeys(dtypes)),
     )
     notes = [f"the reference was run with {kind}", *generator.notes()]
+    if isinstance(kernel, torch.nn.Module) and any(x.requires_grad for x in kernel.parameters()):
+        notes.append("the gradients of the kernel's parameters were not checked")
     return Described(op, as_written(kernel, unreturned), list(dict.fromkeys(dtypes)), notes)
-
-
-def _read_calls(
-    reference: Function, examples: Sequence[Any]
-) -> tuple[list[str], list[dict[str, Any]]]:
-    """The names of the positional arguments, and all of each example's arguments by name."""
-    if not isinstance(examples, list) or not examples:
-        raise UsageError("examples must be a list of calls, such as [(x, weight, {'eps': 1e-5})]")
-    calls, forms = [], set()
-    for example in examples:
-        args = list(example) if isinstance(example, tuple | list) else [example]
-        keywords = args.pop() if args and isinstance(args[-1], Mapping) else {}
-        positional = _parameter_names(reference, len(args))
-        calls.append({**dict(zip(positional, args)), **keywords})
-        forms.add((len(args), frozenset(keywords)))
-    if len(forms) > 1:
-        raise UsageError("every example must pass the same arguments, in the same way")
-    return positional, calls
-
-
-def _parameter_names(function: Function, count: int) -> list[str]:
-    try:
-        parameters = list(inspect.signature(function).parameters.values())
-    except ValueError:  # Written in C.
-        parameters = []
-    names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD][:count]
-    return names + [f"argument_{i}" for i in range(len(names), count)]
-
-
-def _is_tensor(value: object) -> bool:
-    return isinstance(value, torch.Tensor | np.ndarray)
 
 
 def _array(name: str, value: Any) -> Array | None:
     if value is None:
         return None
-    if not _is_tensor(value) or str(value.dtype).removeprefix("torch.") not in DTYPES:
+    if not is_tensor(value) or str(value.dtype).removeprefix("torch.") not in DTYPES:
         found = getattr(value, "dtype", type(value).__name__)
         raise UsageError(f"{name} must be a tensor of {', '.join(DTYPES)}, not {found}")
     return np.array(to_numpy(value) if torch.is_tensor(value) else value)
-
-
-def _attribute(name: str, values: Sequence[Any]) -> Attribute:
-    given = [np.asarray(value) for value in values if value is not None]
-    kinds = {(array.dtype.kind, array.ndim) for array in given} or {("i", 0)}
-    types: Mapping[Any, Any] = {
-        ("b", 0): bool,
-        ("U", 0): str,
-        ("i", 0): int | float,
-        ("f", 0): int | float,
-        ("i", 1): list[int],
-        ("f", 1): list[float],
-    }
-    found = {types.get(kind) for kind in kinds}
-    if len(found) > 1 or None in found:
-        raise UsageError(
-            f"{name} must be a tensor, a number, a string or a list of numbers, of one kind in all "
-            "examples: bind anything else with functools.partial"
-        )
-    return Attribute(name, found.pop(), None)
 
 
 def _tested_dtype(inputs: Mapping[str, Array | None]) -> str:
@@ -158,25 +100,6 @@ def _fixed_dtype(name: str, arrays: Sequence[Array | None], tested: Sequence[str
     if len({own for own, _ in pairs}) > 1:
         raise UsageError(f"{name} must have one dtype in all examples, or that of the first input")
     return pairs[0][0]
-
-
-def _as_written(
-    function: Function,
-    input_names: list[str],
-    positional: list[str],
-    tuples: list[str],
-    updated: list[str],
-) -> Function:
-    """Passes each argument as the examples do, and returns the `updated` inputs too."""
-
-    def call(*inputs: Any, **attrs: Any) -> Any:
-        named = dict(zip(input_names, inputs)) | attrs
-        named |= {name: tuple(named[name]) for name in tuples if named[name] is not None}
-        changed = [named[name] for name in updated]
-        result = function(*[named.pop(name) for name in positional], **named)
-        return [*as_list(result), *changed]
-
-    return call
 
 
 def _rejecting(reference: Function) -> Function:

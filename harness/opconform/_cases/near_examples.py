@@ -1,5 +1,6 @@
 """A generator that varies example calls as far as their reference follows."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,9 @@ from opconform._spec import Array, InvalidInput, is_float, widen
 from .draw import Draw
 from .signature import LARGEST_EXTENT, awkward_or_plain
 
-LARGEST_REFILLED = 2**14  # In elements.
+# In elements.
+LARGEST_REFILLED = 2**14
+LARGEST_INPUT = 2**19
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +65,7 @@ class NearExamples:
         steps = {} if is_small and draw.flag(0.1) else self._steps[example]
         limits: dict[str, Any] = {f"extent_{extent}": LARGEST_EXTENT for extent in steps}
         extents = {old: steps[old] * new for old, new in zip(steps, draw.shape(**limits))}
+        extents = _within_budget(example, extents, steps)
         shape_corners = list(draw._reached)
         awkward = {
             name: widen(draw.stored(awkward_or_plain(draw, _shape(x, extents), is_first=not i)))
@@ -103,6 +107,21 @@ class NearExamples:
 
 def _shape(array: Array, extents: Mapping[int, int]) -> list[int]:
     return [extents.get(extent, extent) for extent in array.shape]
+
+
+def _within_budget(
+    example: Example, extents: Mapping[int, int], steps: Mapping[int, int]
+) -> dict[int, int]:
+    """Halves the longest extent until no input is too large, as one with many equal axes may be."""
+
+    def excess(array: Array) -> bool:
+        return math.prod(_shape(array, fitted)) > max(array.size, LARGEST_INPUT)
+
+    fitted = dict(extents)
+    while any(map(excess, example.present.values())):
+        grown = max((old for old in fitted if fitted[old] > old), key=fitted.__getitem__)
+        fitted[grown] = max(grown, fitted[grown] // steps[grown] // 2 * steps[grown])
+    return fitted
 
 
 def _similar(

@@ -16,7 +16,7 @@ from multiprocessing import Pipe, reduction
 from multiprocessing.connection import Connection
 from typing import Any
 
-from opconform._spec import describe_error
+from opconform._spec.errors import describe_error, outside_frames
 
 IMPORT_SECONDS = 300
 PR_SET_PDEATHSIG = 1
@@ -183,7 +183,7 @@ def _serve_calls(connection: Connection, handler: Handler) -> None:
         try:
             answer = True, handler(*request)
         except BaseException as error:
-            answer = False, describe_error(error)
+            answer = False, (describe_error(error), outside_frames(error))
         _flush()
         connection.send(answer)
 

@@ -12,7 +12,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from opconform._spec import describe_error
+from opconform._spec.errors import describe_error, outside_frames
 from opconform._spec.limits import CASE_SECONDS, WORKER_BYTES
 
 from .template import Died, Handler, Template, kill, try_import
@@ -23,6 +23,10 @@ SHOWN_BYTES = 3000
 
 class Raised(Exception):
     """The handler raised. The worker still runs."""
+
+    def __init__(self, description: str, frames: str = "") -> None:
+        super().__init__(description)
+        self.frames = frames
 
 
 class OverLimit(Died):
@@ -74,7 +78,7 @@ class Worker:
             self.replace()
             raise
         if not succeeded:
-            raise Raised(answer)
+            raise Raised(*answer)
         return answer
 
     def printed(self) -> str:
@@ -145,7 +149,7 @@ class InProcess(Worker):
         try:
             return self._handler(*request)
         except Exception as error:
-            raise Raised(describe_error(error)) from error
+            raise Raised(describe_error(error), outside_frames(error)) from error
 
 
 def _resident_bytes(pid: int) -> int:

@@ -175,7 +175,10 @@ class Subject:
         except Raised as error:
             if invalid and str(error).startswith(TableError.__name__):
                 return NotRun("unsupported", "no model can express some forbidden input")
-            return Verdict() if invalid else Verdict(_with_output(f"raised {error}", worker))
+            if invalid:
+                return Verdict()
+            frames = (error.frames,) if error.frames and self.backend.own_code else ()
+            return Verdict(_with_output(f"raised {error}", worker), notes=frames)
         if isinstance(answer, NotRun):
             return answer
         if isinstance(answer, NoGradient):

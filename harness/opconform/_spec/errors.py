@@ -1,7 +1,11 @@
 """The errors that are not a backend's fault, and help with misspelt names."""
 
 import difflib
+import traceback
 from collections.abc import Iterable
+from pathlib import Path
+
+SHOWN_FRAMES = 8
 
 
 class UsageError(ValueError):
@@ -41,6 +45,14 @@ def require_known(kind: str, name: object, valid: Iterable[str]) -> None:
 
 def describe_error(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".strip()
+
+
+def outside_frames(error: BaseException) -> str:
+    """The last frames of the error's traceback, less opconform's own."""
+    harness = Path(__file__).parents[1]
+    frames = traceback.extract_tb(error.__traceback__)
+    outside = [frame for frame in frames if not Path(frame.filename).is_relative_to(harness)]
+    return "".join(traceback.format_list(outside[-SHOWN_FRAMES:])).rstrip()
 
 
 class Violation(Exception):

@@ -65,12 +65,10 @@ class Trial:
 
         keyed = [*self.case.cotangent_tensors.values(), *(outputs if self.op.judge else ())]
         verdict, expectation = self._compare("gradients", keyed, tensors, trace)
+        if verdict.problem:
+            return verdict
         # A kernel whose own gradient is NaN there agrees with its reference.
-        gaps = (
-            [np.isnan(x.want) & ~np.isnan(widen(self.got[x.name])) for x in expectation.tensors]
-            if not verdict.problem
-            else []
-        )
+        gaps = [np.isnan(x.want) & ~np.isnan(widen(self.got[x.name])) for x in expectation.tensors]
         if not any(gap.any() for gap in gaps):
             return verdict
         filled = self.judge_by_differences(DIFFERENCE_ELEMENTS, gaps)

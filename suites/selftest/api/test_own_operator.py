@@ -93,9 +93,9 @@ def test_examples_show_mixed_dtypes_indices_and_updates_in_place(torch):
         (None, "together with examples"),
         ([], "must be a list of calls"),
         ([(1.0, 2)], "needs a torch tensor"),
-        ([(np.ones(2), 0), np.ones(2)], "the same arguments"),
+        ([(np.ones(2), 0), np.ones(2)], "leaves out axis, which has no default"),
         ([(np.ones(2, bool), 0)], "x must be a tensor of float32"),
-        ([(np.ones(2), object())], "functools.partial"),
+        ([([np.ones(2)], 0), ([np.ones(2)] * 2, 0)], "x must have the same items"),
         ([(np.ones(2), 5)], "mistake in the description of softmax.*AxisError"),
     ],
 )

@@ -1,0 +1,190 @@
+"""Between example calls as users write them, and an operator's flat inputs and attributes."""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+
+from opconform._spec import Attribute, UsageError, as_list
+
+Function = Callable[..., Any]
+ATTRIBUTE_TYPES: Mapping[tuple[str, int], Any] = {
+    ("b", 0): bool,
+    ("U", 0): str,
+    ("i", 0): int | float,
+    ("f", 0): int | float,
+    ("i", 1): list[int],
+    ("f", 1): list[float],
+}
+
+
+@dataclass
+class Calls:
+    """The examples, each as flat arguments by name, and how to pass those as the examples do."""
+
+    flat: list[dict[str, Any]]
+    positional: list[str]
+    omitted: dict[str, Any]  # The default of each argument that some example leaves out.
+    nests: dict[str, Any]  # For a list or dict of tensors, the same of the names of its items.
+    inputs: list[str] = field(default_factory=list)
+    attrs: list[Attribute] = field(default_factory=list)
+    # Any other argument is an attribute that holds a label. These are its values by label.
+    labelled: dict[str, dict[str, Any]] = field(default_factory=dict)
+    tuples: list[str] = field(default_factory=list)
+
+    def as_written(self, function: Function, updated: Sequence[str] = ()) -> Function:
+        """The function, called as an operator's are. It returns the `updated` inputs too."""
+        # A failure's script copies `call`, and can copy only plain values with it.
+        input_names, positional, omitted = self.inputs, self.positional, self.omitted
+        nests, labelled, tuples, updated = self.nests, self.labelled, self.tuples, list(updated)
+
+        def call(*inputs: Any, **attrs: Any) -> Any:
+            named = dict(zip(input_names, inputs)) | attrs
+            named |= {name: tuple(named[name]) for name in tuples if named[name] is not None}
+            named |= {name: values[named[name]] for name, values in labelled.items()}
+            changed = [named[name] for name in updated]
+            named |= {name: _nested(nest, named) for name, nest in nests.items()}
+            args, keywords = _less_defaults(named, positional, omitted)
+            return [*_leaves(function(*args, **keywords)), *changed]
+
+        return call
+
+
+def read_calls(reference: Function, examples: Sequence[Any]) -> Calls:
+    if not isinstance(examples, list) or not examples:
+        raise UsageError("examples must be a list of calls, such as [(x, weight, {'eps': 1e-5})]")
+    split = list(map(_split, examples))
+    parameters = _parameters(reference)
+    names = [p.name for p in parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    count = max(len(args) for args, _ in split)
+    positional = names[:count] + [f"argument_{i}" for i in range(len(names), count)]
+    given = [{**dict(zip(positional, args)), **keywords} for args, keywords in split]
+    every = list(dict.fromkeys([*positional, *(name for call in given for name in call)]))
+    omitted = {
+        name: _default(parameters.get(name), name)
+        for name in every
+        if not all(name in call for call in given)
+    }
+    calls = Calls([{} for _ in given], positional, omitted, {})
+    for name in every:
+        _add_argument(calls, name, [(omitted | call)[name] for call in given])
+    if not calls.inputs:
+        raise UsageError("an example needs a torch tensor or a numpy array")
+    return calls
+
+
+def is_tensor(value: object) -> bool:
+    return isinstance(value, torch.Tensor | np.ndarray)
+
+
+def _split(example: Any) -> tuple[list[Any], Mapping[str, Any]]:
+    args = list(example) if isinstance(example, tuple | list) else [example]
+    keywords = args.pop() if args and isinstance(args[-1], Mapping) else {}
+    return args, keywords
+
+
+def _parameters(function: Function) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(function).parameters
+    except ValueError:  # Written in C.
+        return {}
+
+
+def _default(parameter: inspect.Parameter | None, name: str) -> Any:
+    if parameter and parameter.default is parameter.empty:
+        raise UsageError(f"an example leaves out {name}, which has no default")
+    return parameter.default if parameter else None
+
+
+def _add_argument(calls: Calls, name: str, values: Sequence[Any], is_item: bool = False) -> Any:
+    """Takes its value in each example. Returns its name, or a nest of the names of its items."""
+    if any(not is_tensor(x) and any(map(is_tensor, _leaves(x))) for x in values):
+        nest = _add_items(calls, name, values)
+        calls.nests |= {} if is_item else {name: nest}
+        return nest
+    if any(map(is_tensor, values)):
+        calls.inputs.append(name)
+    elif kind := _attribute_type(values):
+        calls.attrs.append(Attribute(name, kind, None))
+        calls.tuples += [name] * any(isinstance(x, tuple) for x in values)
+    else:
+        labels = [_label(x, values) for x in values]
+        calls.attrs.append(Attribute(name, str, None))
+        calls.labelled[name], values = dict(zip(labels, values)), labels
+    for flat, value in zip(calls.flat, values):
+        flat[name] = value
+    return name
+
+
+def _add_items(calls: Calls, name: str, values: Sequence[Any]) -> Any:
+    if len({(type(x), frozenset(_keys(x))) for x in values}) > 1:
+        raise UsageError(f"{name} must have the same items in every example")
+    items = {
+        key: _add_argument(
+            calls, re.sub(r"\W", "_", f"{name}_{key}"), [x[key] for x in values], True
+        )
+        for key in _keys(values[0])
+    }
+    if isinstance(values[0], Mapping):
+        return items
+    return list(items.values()) if isinstance(values[0], list) else tuple(items.values())
+
+
+def _keys(nest: Any) -> list[Any]:
+    if isinstance(nest, Mapping):
+        return list(nest)
+    return list(range(len(nest))) if isinstance(nest, list | tuple) else []
+
+
+def _attribute_type(values: Sequence[Any]) -> Any:
+    """None unless all are numbers, strings or lists of numbers, of one kind."""
+    given = [list(x) if isinstance(x, range) else x for x in values if x is not None]
+    plain = bool | int | float | str | np.generic
+    if not all(isinstance(item, plain) for x in given for item in as_list(x)):
+        return None
+    kinds = {(array.dtype.kind, array.ndim) for array in map(np.asarray, given)} or {("i", 0)}
+    found = {ATTRIBUTE_TYPES.get(kind) for kind in kinds}
+    return found.pop() if len(found) == 1 else None
+
+
+def _label(value: Any, values: Sequence[Any]) -> str:
+    """The same in every process, so that a saved failure can be replayed."""
+    if value is None or isinstance(value, torch.dtype | torch.device):
+        return str(value)
+    return f"as in example {next(i for i, other in enumerate(values) if other is value)}"
+
+
+def _nested(nest: Any, named: dict[str, Any]) -> Any:
+    """Takes the items that the nest names out of `named`."""
+    if isinstance(nest, str):
+        return named.pop(nest)
+    if isinstance(nest, dict):
+        return {key: _nested(item, named) for key, item in nest.items()}
+    return type(nest)(_nested(item, named) for item in nest)
+
+
+def _less_defaults(
+    named: dict[str, Any], positional: list[str], omitted: dict[str, Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    """A call's arguments. What an example left out stays out, to try the kernel's default."""
+    left_out = [
+        name
+        for name, default in omitted.items()
+        if type(named[name]) is type(default) and named[name] == default
+    ]
+    count = max((i + 1 for i, name in enumerate(positional) if name not in left_out), default=0)
+    keywords = {name: x for name, x in named.items() if name not in (*positional, *left_out)}
+    return [named[name] for name in positional[:count]], keywords
+
+
+def _leaves(value: Any) -> list[Any]:
+    """What lists, tuples and dicts hold, other than None. A dict's items are in sorted order."""
+    if isinstance(value, dict):
+        value = [value[key] for key in sorted(value, key=str)]
+    if isinstance(value, list | tuple):
+        return [leaf for item in value for leaf in _leaves(item)]
+    return [] if value is None else [value]
