@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -43,12 +44,18 @@ def has_unsafe_regions(case: Case) -> bool:
     )
 
 
-def unchecked_regions(op: str) -> KnownFailure:
+def has_unsafe_or_short_regions(case: Case) -> bool:
+    """roi_pool reads five numbers for each region, whatever the shape of `rois`."""
+    rois = case["rois"]
+    return has_unsafe_regions(case) or (rois.ndim > 0 and rois.size < 5 * len(rois))
+
+
+def unchecked_regions(op: str, when: Callable[[Case], bool] = has_unsafe_regions) -> KnownFailure:
     return KnownFailure(
         BACKEND,
         op,
         "torchvision does not check regions, and reads out of bounds",
-        when=has_unsafe_regions,
+        when=when,
         pinned={
             "input": np.ones((1, 1, 64, 64)),
             "rois": [[1e6, 0, 0, 1, 1]],
@@ -72,7 +79,7 @@ register(
     unchecked_regions("roi_align"),
     no_kernel("roi_pool", "bfloat16"),
     sums_in_16_bits("roi_pool"),
-    unchecked_regions("roi_pool"),
+    unchecked_regions("roi_pool", has_unsafe_or_short_regions),
     float_quotient(BACKEND, TORCHVISION),
     KnownFailure(
         BACKEND,
