@@ -26,9 +26,12 @@ def test_the_harness_never_imports_the_catalogue():
 
 def test_the_harness_knows_no_operator_by_name():
     names = load_registry().operators.keys() - {"shape"}  # Also the name of a tensor's field.
-    assert not [
-        (p, n.value) for p, n in nodes() if isinstance(n, ast.Constant) and n.value in names
-    ]
+    found = {
+        (path.parent.name, node.value)
+        for path, node in nodes()
+        if isinstance(node, ast.Constant) and node.value in names
+    }
+    assert found == {("steps", "topk")}  # That is torch's own topk, as a step of any reference.
 
 
 def test_collecting_our_tests_imports_nothing_slow(pytestconfig):
