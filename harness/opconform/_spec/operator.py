@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .case import Case
+from .case import LATER_COTANGENT, Case
 from .dtypes import DEFAULT_FLOATS, DTYPES, FLOATS, Array, cast, dtype_name, is_float
 from .errors import DescriptionError, UsageError, require_known
 from .torch_reference import TorchReference
@@ -180,6 +180,10 @@ class Operator:
             return {}
         given = {self.outputs[0].name: case.cotangent, **case.later_cotangents}
         return {spec.name: given[spec.name] for spec in self.outputs if spec.name in given}
+
+    def cotangent_name(self, output: str) -> str:
+        """The name that an output's cotangent has in `Case.tensors`."""
+        return "cotangent" if output == self.outputs[0].name else LATER_COTANGENT + output
 
     def used_cotangents(self, case: Case) -> dict[str, Array]:
         """Leaves out those of zeros, as a loss that does not use their outputs would."""

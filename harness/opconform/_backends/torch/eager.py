@@ -8,7 +8,6 @@ import torch
 
 from opconform._backends.buffers import place, require_untouched
 from opconform._spec import Array, Case, Guarded, Operator, SideStream
-from opconform._spec.case import LATER_COTANGENT
 from opconform._spec.errors import NoGradient
 
 from .guards import guarded_allocations
@@ -64,8 +63,7 @@ class Call:
                 continue
             if output.requires_grad:
                 outputs.append(output)
-                name = "cotangent" if spec is op.outputs[0] else LATER_COTANGENT + spec.name
-                cotangents.append(self._tensors[name])
+                cotangents.append(self._tensors[op.cotangent_name(spec.name)])
             elif spec.name in case.later_cotangents and not spec.grad:
                 raise NoGradient(spec.name)
         if not outputs:

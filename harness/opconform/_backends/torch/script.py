@@ -7,7 +7,6 @@ import numpy as np
 from opconform._backends.buffers import place
 from opconform._backends.native import NativeLibrary
 from opconform._spec import Array, Case, Operator, Verdict, cast, dtype_name, widen
-from opconform._spec.case import LATER_COTANGENT
 from opconform._spec.requests import Invalid, asks_only_for
 
 from .source import NoSource, Source
@@ -83,8 +82,7 @@ def _call_lines(op: Operator, case: Case) -> list[str]:
     if leaves:
         used, order = op.used_cotangents(case), list(op.output_dtypes(case))
         outputs = [f"results[{order.index(name)}]" for name in used]
-        names = ["cotangent" if name == order[0] else LATER_COTANGENT + name for name in used]
-        cotangents = [f"tensors[{name!r}]" for name in names]
+        cotangents = [f"tensors[{op.cotangent_name(name)!r}]" for name in used]
         lines.append(
             f"results += torch.autograd.grad([{', '.join(outputs)}], leaves, "
             f"[{', '.join(cotangents)}], materialize_grads=True)"
