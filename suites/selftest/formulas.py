@@ -19,7 +19,7 @@ class Pair:
     formula: Callable
     kernel: Callable
     shapes: tuple
-    arithmetic: str  # Of the kernel, on 16-bit data.
+    arithmetics: dict  # By dtype: the finest under which the CPU kernel passes.
     has_known_fault: Callable  # Of a case. docs/findings.md lists torch's.
 
     def example(self, dtype):
@@ -31,12 +31,13 @@ class Pair:
 PAIRS = {}
 
 
-def pair(kernel, *shapes, arithmetic="float32", has_known_fault=lambda case: False):
+def pair(kernel, *shapes, arithmetic="float32", has_known_fault=lambda case: False, **by_dtype):
     """With no kernel, the formula itself is one: torch's unfused operators."""
+    arithmetics = {"float32": "float32", "float16": arithmetic, "bfloat16": arithmetic} | by_dtype
 
     def register(formula):
         PAIRS[formula.__name__] = Pair(
-            formula, kernel or formula, shapes, arithmetic, has_known_fault
+            formula, kernel or formula, shapes, arithmetics, has_known_fault
         )
         return formula
 
@@ -50,17 +51,21 @@ def _scores(q, k):
     return q @ k.mT / math.sqrt(q.shape[-1])
 
 
+def _positions(x):
+    return torch.arange(x.shape[-2], device=x.device)
+
+
 def _future(q, k):
-    return torch.arange(k.shape[-2]) > torch.arange(q.shape[-2])[:, None]
+    return _positions(k) > _positions(q)[:, None]
 
 
 def _padding(q, k):
-    is_padding = torch.arange(k.shape[-2]) > k.shape[-2] // 2
+    is_padding = _positions(k) > k.shape[-2] // 2
     return (is_padding * -1e4).to(q.dtype).expand(q.shape[-2], -1)
 
 
 def _targets(x):
-    return torch.arange(len(x)) * 5 % x.shape[1]
+    return _positions(x) * 5 % x.shape[1]
 
 
 def _has_one_tap(case):
@@ -226,7 +231,7 @@ def linear_relu(x, weight):
     lambda x, w: F.conv1d(x, w, padding=w.shape[-1] - 1),
     (2, 3, 9),
     (4, 3, 5),
-    arithmetic=SUMS,
+    float16=SUMS,
     has_known_fault=_has_one_tap,
 )
 def conv1d(x, weight):
@@ -235,7 +240,7 @@ def conv1d(x, weight):
     return torch.einsum("nclk,ock->nol", windows, weight)
 
 
-@pair(None, (1, 2, 6, 7), (4, 2, 3, 3), arithmetic=SUMS)
+@pair(None, (1, 2, 6, 7), (4, 2, 3, 3), float16=ROUNDS)
 def conv2d(x, weight):
     return F.conv2d(x, weight[..., :3, :3], padding=1)
 

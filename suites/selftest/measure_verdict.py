@@ -24,16 +24,16 @@ MOST_UNDECIDED, LEAST_REJECTED = 0.05, 0.95
 
 def judge_right_kernel(job):
     """As the gradients check does, which judges the outputs too, but with no worker."""
-    name, dtype, seed, count = job
+    name, dtype, seed, count, device = job
     pair, counts, alarms, start = PAIRS[name], Counter(), [], time.process_time()
     described = describe(pair.formula, pair.kernel, [pair.example(dtype)])
     op, corpus = described.op, Corpus(described.op, dtype, seed, count)
     for case in corpus.generated():
         if case.name.startswith("generated"):
             case = corpus.with_cotangent(case, op.later_outputs(dtype, undeclared=True))
-            results = Call(described.kernel, op, case, "cpu").results()
+            results = Call(described.kernel, op, case, device).results()
             got = dict(zip(op.result_dtypes(case), results))
-            verdict = corpus.oracle.judge(case, got, precision(pair.arithmetic, dtype))
+            verdict = corpus.oracle.judge(case, got, precision(pair.arithmetics[dtype], dtype))
             counts.update(cases=1, elements=verdict.elements, undecided=verdict.undecided)
             counts.update(untelling=not verdict.telling)
             if verdict.problem and pair.has_known_fault(case):
@@ -48,7 +48,13 @@ def judge_right_kernel(job):
 def measure_right_kernels(options, pool):
     each = -(-options.cases // (len(options.names) * len(options.dtypes)))
     jobs = [
-        (name, dtype, options.seed * 10**6 + done, min(MOST_CASES_IN_MEMORY, each - done))
+        (
+            name,
+            dtype,
+            options.seed * 10**6 + done,
+            min(MOST_CASES_IN_MEMORY, each - done),
+            options.device,
+        )
         for done in range(0, each, MOST_CASES_IN_MEMORY)
         for name in options.names
         for dtype in options.dtypes
@@ -101,15 +107,16 @@ def spoilt(kernel, kind, position, factor):
 
 def is_rejected(job):
     """By the gradients check alone. A default call has it, and so rejects at least as much."""
-    name, dtype, kind, position, seed = job
+    name, dtype, kind, position, seed, device = job
     pair = PAIRS[name]
     report = opconform.check(
         pair.formula,
         spoilt(pair.kernel, kind, position, 1 + ERRORS[dtype]),
         examples=[pair.example(dtype)],
-        arithmetic=pair.arithmetic,
+        arithmetic=pair.arithmetics[dtype],
         checks=["gradients"],
         seed=seed,
+        device=device,
         shrink=False,
     )
     return any(failure.verdict.wrong_tensor for failure in report.failures)
@@ -123,7 +130,9 @@ def measure_wrong_kernels(options, pool):
         faults = [("output", i) for i, x in enumerate(outputs) if x.is_floating_point()]
         faults += [("gradient", i) for i in range(len(example))]
         jobs += [
-            (name, dtype, *fault, options.seed) for dtype in options.dtypes for fault in faults
+            (name, dtype, *fault, options.seed, options.device)
+            for dtype in options.dtypes
+            for fault in faults
         ]
     missed = [job for job, rejected in zip(jobs, pool.map(is_rejected, jobs)) if not rejected]
     for job in missed:
@@ -140,6 +149,7 @@ def main():
     parser.add_argument("--dtypes", nargs="+", default=DTYPES)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--cases", type=int, default=200_000, help="of right kernels, in all")
+    parser.add_argument("--device", default="cpu", help="of the kernels")
     parser.add_argument("-n", type=int, default=2, help="processes")
     options = parser.parse_args()
     torch.set_num_threads(1)

@@ -8,7 +8,7 @@ def test_no_formula_raises_an_alarm(dtype):
     from formulas import PAIRS
     from measure_verdict import judge_right_kernel
 
-    found = [judge_right_kernel((name, dtype, 0, 5)) for name in PAIRS]
+    found = [judge_right_kernel((name, dtype, 0, 5, "cpu")) for name in PAIRS]
     assert [alarm for _, _, alarms in found for alarm in alarms] == []
     assert all(counts["cases"] == 5 for _, counts, _ in found)
 
@@ -18,4 +18,4 @@ def test_no_formula_raises_an_alarm(dtype):
 def test_a_small_error_in_attention_is_rejected(dtype, kind):
     from measure_verdict import is_rejected
 
-    assert is_rejected(("attention", dtype, kind, 0, 0))
+    assert is_rejected(("attention", dtype, kind, 0, 0, "cpu"))
