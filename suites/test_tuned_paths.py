@@ -89,7 +89,7 @@ def session():
             opconform.Backend(path, catalogue.backends["torch"].adapter, [path], own_code=True),
             *(opconform.Implementation(path, name, library) for name in LARGE),
         )
-    with Session(registry, Settings(count=25), safest_worker("cpu")[0]) as session:
+    with Session(registry, Settings(count=25), safest_worker("cpu")) as session:
         yield session
 
 

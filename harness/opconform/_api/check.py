@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from opconform._backends.reference.adapter import ReferenceAdapter
-from opconform._backends.torch.adapter import TorchAdapter
 from opconform._backends.torch.forking import safest_worker
+from opconform._backends.torch.function import FunctionAdapter
 from opconform._run.checks import CHECKS
 from opconform._run.failures import save_files
 from opconform._run.registry import load_registry
@@ -69,6 +69,8 @@ def check(
         described = describe(op, kernel, examples)
         op, kernel, notes = described.op, described.kernel, described.notes
         dtypes = described.dtypes if dtypes is None else dtypes
+        if str(device) == "cpu" != described.device:
+            notes.append(f"the kernel ran on the CPU, not on {described.device}: see `device`")
     elif not isinstance(op, str | Operator) or examples is not None:
         raise UsageError(
             "the first argument must be an operator's name, an Operator, or a reference function "
@@ -76,13 +78,14 @@ def check(
         )
     elif isinstance(op, str):
         op = load_registry().operator(op)
+    device = str(device)
     dtype_names = [str(dtype).removeprefix("torch.") for dtype in _listed(dtypes)]
     for dtype in dtype_names:
         require_known(f"dtype of {op.name}", dtype, op.dtypes)
     for name in _listed(checks):
         require_known("check", name, CHECKS)
 
-    adapter = TorchAdapter(str(device), list(map(Path, _listed(libraries))))
+    adapter = FunctionAdapter(device, list(map(Path, _listed(libraries))), arithmetic)
     backend = Backend(FUNCTION_BACKEND, adapter, ["torch"], own_code=True)
     registry = Registry().add(
         op,
@@ -98,14 +101,13 @@ def check(
     if dtypes is None:
         dtype_names = [usual_dtype(op.dtypes)]
 
-    worker_type, warning = safest_worker(str(device))
-    with Session(registry, settings, worker_type) as session:
+    with Session(registry, settings, safest_worker(device)) as session:
         if cases is None:
             results = list(_generated(session, op, backend, dtype_names, checks))
         else:
             results = list(_replayed(session, backend, map(Path, _listed(cases))))
-    if warning and any(result.cases for result in results):
-        notes.append(warning)
+        if any(result.cases for result in results):
+            notes += session.warnings
     report = Report(results, notes)
     for failure in report.failures:
         save_files(failure.files, settings.failure_folder)

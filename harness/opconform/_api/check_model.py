@@ -2,7 +2,6 @@
 
 import functools
 import os
-import sys
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -13,7 +12,14 @@ import onnx
 from opconform._backends.onnx.interface import Interface, fed_inputs, interface_problem
 from opconform._backends.onnx.whole_model import WholeModel
 from opconform._backends.onnxruntime.adapter import OnnxRuntimeAdapter
-from opconform._process import Died, InProcess, Raised, Worker
+from opconform._process import (
+    Died,
+    Raised,
+    SpawnedWorker,
+    Worker,
+    cuda_is_started,
+    keep_cuda_unstarted,
+)
 from opconform._run.checks.model import PATIENCE, ModelCheck
 from opconform._run.failures import describe_failure, save_files
 from opconform._run.session import Session
@@ -70,9 +76,9 @@ def check_model(
     input_names = arguments.read_names("input", input_names, count)
     feeds = arguments.read_tensors("inputs", inputs, input_names)
 
-    forks = not ("torch" in sys.modules and sys.modules["torch"].cuda.is_initialized())
-    notes = [] if forks else ["the model ran in this process, unprotected: CUDA was in use here"]
-    worker_type = Worker if forks else InProcess
+    keep_cuda_unstarted()
+    notes: list[str] = []
+    worker_type = SpawnedWorker if cuda_is_started() else Worker
     if given:
         name, served = given.graph.name, _in_onnxruntime(given, feeds, chosen)
     else:
@@ -118,7 +124,7 @@ def check_model(
             ]
         else:
             results = [_result(op, trial, backend, arithmetic, worker_type) for backend in chosen]
-    report = Report(results, notes)
+    report = Report(results, [*notes, *filter(None, [source.warning])])
     for files in [trial.artefacts()] if folder else [failure.files for failure in report.failures]:
         save_files(files, trial.folder or FAILURE_FOLDER)
     return report

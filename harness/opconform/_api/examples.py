@@ -23,6 +23,7 @@ class Described:
     kernel: Function  # Called as the operator's implementations are.
     dtypes: list[str]  # Those of the examples.
     notes: list[str]
+    device: str  # The one that the examples lie on.
 
 
 def describe(reference: Function, kernel: Function, examples: Sequence[Any]) -> Described:
@@ -75,7 +76,9 @@ def describe(reference: Function, kernel: Function, examples: Sequence[Any]) -> 
     notes = [f"the reference was run with {kind}", *generator.notes()]
     if isinstance(kernel, torch.nn.Module) and any(x.requires_grad for x in kernel.parameters()):
         notes.append("the gradients of the kernel's parameters were not checked")
-    return Described(op, as_written(kernel, unreturned), list(dict.fromkeys(dtypes)), notes)
+    devices = (str(x.device) for call in calls for x in call.values() if torch.is_tensor(x))
+    device = next((name for name in devices if name != "cpu"), "cpu")
+    return Described(op, as_written(kernel, unreturned), list(dict.fromkeys(dtypes)), notes, device)
 
 
 def _array(name: str, value: Any) -> Array | None:

@@ -1,8 +1,17 @@
-"""The machine's GPUs, found without starting CUDA in this process."""
+"""The machine's GPUs and the state of CUDA, found without starting it in this process."""
 
+import ctypes
 import os
+import re
 import shutil
 import subprocess
+
+# As torch, Triton, CuPy, ONNX Runtime, TensorRT and the CUDA runtime itself word it.
+_CUDA_ERROR = re.compile(
+    r"CUDA[ _](error|failure)|cudaError|\[CUDA\]|Cuda Runtime|CU(BLAS|DNN)_STATUS_EXECUTION"
+    r"|illegal (memory access|instruction)|misaligned address|unspecified launch failure",
+    re.IGNORECASE,
+)
 
 
 def query_gpus(field: str) -> list[str]:
@@ -19,3 +28,22 @@ def claim_gpu(worker_number: int) -> None:
     gpus = query_gpus("uuid") if listed is None else listed.split(",")
     if len(gpus) > 1:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpus[worker_number % len(gpus)]
+
+
+def cuda_is_started() -> bool:
+    """If so, a fork of this process cannot use it. Even `torch.cuda.is_available()` starts it."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0)
+
+
+def keep_cuda_unstarted() -> None:
+    """Makes `torch.cuda.is_available()`, which many imports call, leave the driver alone."""
+    os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
+
+
+def is_cuda_error(message: str) -> bool:
+    """After one of these, every later use of CUDA in that process may fail too."""
+    return bool(_CUDA_ERROR.search(message))

@@ -18,6 +18,8 @@ from typing import Any
 
 from opconform._spec.errors import describe_error, outside_frames
 
+from .gpus import keep_cuda_unstarted
+
 IMPORT_SECONDS = 300
 PR_SET_PDEATHSIG = 1
 
@@ -93,12 +95,14 @@ class Template:
         if self._process is None:
             ours, theirs = Pipe()
             with theirs:
-                pid = _fork(lambda: _serve_template(theirs, self._handler, self._output), ours)
-            self._process = pid, ours
+                self._process = self._launch(ours, theirs), ours
             for module, (problem, _) in self.imports.items():
                 if problem is None:
                     self._ask("import", module)
         return self._process
+
+    def _launch(self, ours: Connection, theirs: Connection) -> int:
+        return _fork(lambda: serve_template(theirs, self._handler, self._output), ours)
 
     def _ask(self, verb: str, argument: Any, handle: Connection | None = None) -> Any:
         self.finish_preloading()
@@ -142,14 +146,19 @@ def _fork(serve: Callable[[], None], parent_end: Connection) -> int:
         return pid
     try:
         parent_end.close()
-        if sys.platform == "linux":
-            ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+        die_with_parent()
         serve()
     finally:
         os._exit(0)  # Destructors of inherited objects may hang, and are the parent's to run.
 
 
-def _serve_template(connection: Connection, handler: Handler, output: int) -> None:
+def die_with_parent() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def serve_template(connection: Connection, handler: Handler, output: int) -> None:
+    keep_cuda_unstarted()
     os.dup2(output, 1)
     os.dup2(output, 2)
     sys.stdout = sys.stderr = open(1, "w", buffering=1, errors="replace")  # noqa: SIM115

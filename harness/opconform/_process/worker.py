@@ -7,7 +7,7 @@ import select
 import signal
 import tempfile
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from typing import Any
 from opconform._spec.errors import describe_error, outside_frames
 from opconform._spec.limits import CASE_SECONDS, WORKER_BYTES
 
+from .gpus import is_cuda_error
 from .template import Died, Handler, Template, kill, try_import
 
 POLL_MILLISECONDS = 50
@@ -22,7 +23,7 @@ SHOWN_BYTES = 3000
 
 
 class Raised(Exception):
-    """The handler raised. The worker still runs."""
+    """The handler raised."""
 
     def __init__(self, description: str, frames: str = "") -> None:
         super().__init__(description)
@@ -36,13 +37,15 @@ class OverLimit(Died):
 class Worker:
     """A child process that answers calls with `handler`. One that dies is replaced."""
 
+    warning: str | None = None  # Why the caller is not protected, where it is not.
+
     def __init__(self, handler: Handler) -> None:
         self._handler = handler
         self._process: tuple[int, Connection] | None = None
         self._needed_later: list[Sequence[str]] = []
         # Runtimes print much on invalid input. Only what a failing call prints is shown.
         self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        self._template = Template(handler, self._output.fileno())
+        self._template = self._new_template(self._output.fileno())
 
     @property
     def is_importing(self) -> bool:
@@ -77,9 +80,11 @@ class Worker:
         except BaseException:
             self.replace()
             raise
-        if not succeeded:
-            raise Raised(*answer)
-        return answer
+        if succeeded:
+            return answer
+        if is_cuda_error(answer[0]):
+            self.replace()
+        raise _raised(*answer)
 
     def printed(self) -> str:
         """The start of what the last call wrote to stdout and stderr."""
@@ -97,6 +102,9 @@ class Worker:
                 self._template.reap(pid)
         self._template.stop()
         self._output.close()
+
+    def _new_template(self, output: int) -> Template:
+        return Template(self._handler, output)
 
     def _start_process(self) -> tuple[int, Connection]:
         self._process = self._template.fork()
@@ -130,6 +138,8 @@ class Worker:
 class InProcess(Worker):
     """Runs the handler in the caller, unprotected, for where a fork cannot work."""
 
+    warning = "the kernel ran in this process, unprotected"
+
     def __init__(self, handler: Handler) -> None:
         self._handler = handler
 
@@ -149,7 +159,17 @@ class InProcess(Worker):
         try:
             return self._handler(*request)
         except Exception as error:
-            raise Raised(describe_error(error), outside_frames(error)) from error
+            raise _raised(describe_error(error), outside_frames(error)) from error
+
+
+WorkerType = Callable[[Handler], Worker]
+
+
+def _raised(description: str, frames: str) -> Raised | Died:
+    """A fault on the GPU is a crash. An assertion there is how a kernel refuses its input."""
+    if is_cuda_error(description) and "device-side assert" not in description:
+        return Died(f"crashed on the GPU: {description}".splitlines()[0])
+    return Raised(description, frames)
 
 
 def _resident_bytes(pid: int) -> int:

@@ -9,7 +9,13 @@ from typing import Any
 import pytest
 
 from opconform._api.suite import Suite
-from opconform._process import claim_gpu
+from opconform._process import (
+    SpawnedWorker,
+    Worker,
+    claim_gpu,
+    cuda_is_started,
+    keep_cuda_unstarted,
+)
 from opconform._report.json_report import remove_report, write_report
 from opconform._report.summary import summary_lines
 from opconform._run.checks import CHECKS
@@ -35,6 +41,7 @@ class Run:
         self.other_failures: list[str] = []
         self._misused = False
         self._session: Session | None = None
+        keep_cuda_unstarted()  # Test modules ask for it as they are collected.
         report = self._option.conform_report
         # Files are written where the run was started, which may be another machine.
         folder = Path(
@@ -211,7 +218,9 @@ class Run:
             self._problems.append(problem)
 
     def _runner(self) -> Session:
-        self._session = self._session or Session(self._registry, self._settings)
+        if self._session is None:
+            worker_type = SpawnedWorker if cuda_is_started() else Worker
+            self._session = Session(self._registry, self._settings, worker_type)
         return self._session
 
     def _require_known_names(self) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Self
 
 from opconform._cases.corpus import Corpus
-from opconform._process import Died, Raised, Worker
+from opconform._process import Died, Raised, Worker, WorkerType
 from opconform._spec import Backend, Case, KnownFailure, NotRun, Operator, Registry, Result, Verdict
 from opconform._spec.dtypes import FOREIGN_TO_NUMPY, numpy_dtype
 
@@ -28,7 +28,7 @@ class Session:
     """
 
     def __init__(
-        self, registry: Registry, settings: Settings, worker_type: type[Worker] = Worker
+        self, registry: Registry, settings: Settings, worker_type: WorkerType = Worker
     ) -> None:
         self.registry, self.settings = registry, settings
         self._worker_type = worker_type
@@ -48,6 +48,11 @@ class Session:
     def close(self) -> None:
         while self._workers:
             self._workers.popitem()[1].close()
+
+    @property
+    def warnings(self) -> list[str]:
+        """Why some kernels ran in this process."""
+        return [worker.warning for worker in self._workers.values() if worker.warning]
 
     def worker(self, backend: Backend) -> Worker:
         # A runtime may keep the first plugin of each name for good, so libraries get their own.

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstring>
 #include <stdexcept>
+#include <string>
 
 #ifdef __CUDACC__
 #include <cuda_runtime.h>
@@ -35,7 +36,8 @@ OPCONFORM_FN void add_to(T* target, T value) {
 #ifdef __CUDACC__
 
 inline void check_cuda(cudaError_t status) {
-  if (status != cudaSuccess) throw std::runtime_error(cudaGetErrorString(status));
+  if (status == cudaSuccess) return;
+  throw std::runtime_error(std::string("CUDA error: ") + cudaGetErrorString(status));
 }
 
 template <class Body>

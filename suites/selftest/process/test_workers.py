@@ -179,7 +179,7 @@ with torch._subclasses.FakeTensorMode():
 torch.ones((), requires_grad=True).backward()
 right = opconform.torch_function("instance_norm")
 report = opconform.check("instance_norm", right, checks=["golden"])
-assert report.ok and "unprotected" in report.notes[0], report
+assert report.ok, report
 report = opconform.check("instance_norm", lambda *inputs, **attrs: os.abort(), shrink=False)
 assert "SIGABRT" in report.failures[0].message
 """

@@ -1,7 +1,7 @@
 """Running a function of torch tensors on a case."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -24,7 +24,7 @@ class Call:
     """
 
     def __init__(self, function: Function, op: Operator, case: Case, device: str) -> None:
-        self._op, self._case = op, case
+        self._op, self._case, self._device = op, case, device
         self._guard = guarded.guard if (guarded := Guarded.of(case)) else None
         self._buffers: dict[str, tuple[torch.Tensor, bytes]] = {}
         self._tensors: dict[str, torch.Tensor] = {}
@@ -39,7 +39,7 @@ class Call:
             del self._buffers[name]
             if inputs[name].requires_grad:
                 inputs[name] = inputs[name].clone()  # Autograd forbids updating a leaf.
-        with torch.enable_grad(), self._conditions():
+        with torch.enable_grad(), _synchronized(device), self._conditions():
             returned = function(*op.arguments(inputs), **case.attrs)
         self._outputs = collect_outputs(op, returned, inputs)
 
@@ -68,9 +68,19 @@ class Call:
                 raise NoGradient(spec.name)
         if not outputs:
             return [torch.zeros_like(leaf) for leaf in self._leaves]
-        with self._conditions():
+        with _synchronized(self._device), self._conditions():
             gradients = torch.autograd.grad(outputs, self._leaves, cotangents, allow_unused=True)
         return [torch.zeros_like(x) if g is None else g for x, g in zip(self._leaves, gradients)]
+
+
+@contextmanager
+def _synchronized(device: str) -> Iterator[None]:
+    """Or a fault on the GPU would show in a later case, or hide behind the kernel's exception."""
+    try:
+        yield
+    finally:
+        if device.startswith("cuda"):
+            torch.cuda.synchronize(device)
 
 
 def collect_outputs(

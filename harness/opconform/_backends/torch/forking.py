@@ -1,10 +1,21 @@
 """How much of torch still works in a fork of the caller."""
 
 import contextlib
+import functools
 import importlib
+import sys
+import threading
 from typing import Any
 
-from opconform._process import Died, InProcess, Raised, Worker
+from opconform._process import (
+    Died,
+    InProcess,
+    Raised,
+    SpawnedWorker,
+    Worker,
+    WorkerType,
+    cuda_is_started,
+)
 
 from .adapter import TorchAdapter
 
@@ -12,14 +23,16 @@ from .adapter import TorchAdapter
 class ForwardOnlyWorker(Worker):
     """Runs a case that asks for gradients in the caller, and all others in the child."""
 
+    warning = "gradients were computed in this process, unprotected"
+
     def call(self, *request: Any, patience: float = 1) -> Any:
         if getattr(request[-1], "cotangent", None) is not None:
             return InProcess(self._handler).call(*request)
         return super().call(*request, patience=patience)
 
 
-def safest_worker(device: str) -> tuple[type[Worker], str | None]:
-    """The kind of worker that will work, and a warning if it does not protect the caller.
+def safest_worker(device: str) -> WorkerType:
+    """A fork where that will work, since it is quick and needs no pickling.
 
     autograd refuses to run in a fork once it has started its device threads. A backward pass starts
     them where there is a GPU or fake tensors have been used, and torch does not tell.
@@ -38,13 +51,19 @@ def safest_worker(device: str) -> tuple[type[Worker], str | None]:
             return True
         return False
 
-    if not torch.cuda.is_initialized():
-        if works(backward=True):
-            return Worker, None
-        if works(backward=False):
-            reason = "autograd's threads were already running here"
-            return (
-                ForwardOnlyWorker,
-                f"gradients were computed in this process, unprotected: {reason}",
-            )
-    return InProcess, "the kernel ran in this process, unprotected: CUDA does not survive a fork"
+    if torch.cuda.is_initialized() or _has_thread_pool():
+        return SpawnedWorker
+    if device != "cpu" and cuda_is_started():
+        return SpawnedWorker
+    if works(backward=True):
+        return Worker
+    fallback = ForwardOnlyWorker if works(backward=False) else InProcess
+    return functools.partial(SpawnedWorker, fallback=fallback)
+
+
+def _has_thread_pool() -> bool:
+    """A fork has none of its threads, and waits for them for ever."""
+    return "jax" in sys.modules or any(
+        thread.name.startswith("ThreadPoolExecutor") or type(thread).__name__ == "DummyProcess"
+        for thread in threading.enumerate()
+    )
