@@ -14,7 +14,7 @@ def zero_extended(t: Array, extent: int) -> Array:
 
 def zero_extended_slopes(t: Array, extent: int) -> Array:
     """The right-hand derivative of Z's weights."""
-    beyond = np.arange(extent, dtype=t.dtype) - np.floor(t)[..., None]
+    beyond = np.arange(extent, dtype=t.dtype) - np.asarray(np.floor(t))[..., None]
     return (beyond == 1).astype(t.dtype) - (beyond == 0)
 
 

@@ -36,7 +36,7 @@ class ModelOracle(Oracle):
     op: Model
 
     def _judge_stored(
-        self, case: Case, stored: Stored, got: Results, precision: Precision
+        self, case: Case, stored: Stored, got: Results, precision: Precision, most_runs: int
     ) -> Verdict:
         if stored.atol is not None:
             return within_atol(got, stored.results, stored.atol)

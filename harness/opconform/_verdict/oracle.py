@@ -50,14 +50,14 @@ class Oracle:
         try:
             with np.errstate(all="ignore"):
                 if case.stored:
-                    return self._judge_stored(case, case.stored, got, precision)
+                    return self._judge_stored(case, case.stored, got, precision, most_runs)
                 return self._judge_derived(case, got, precision, most_runs, differences)
         except InvalidInput as error:
             problem = f"its generator made a case that its reference forbids ({error})\n{case}"
             raise DescriptionError(self.op.name, problem) from error
 
     def _judge_stored(
-        self, case: Case, stored: Stored, got: Results, precision: Precision
+        self, case: Case, stored: Stored, got: Results, precision: Precision, most_runs: int
     ) -> Verdict:
         held = {name: stored.results[name] for name in got if name in stored.results}
         if stored.atol is not None:
@@ -65,9 +65,11 @@ class Oracle:
             if direct.problem is None or self.op.judge is None:
                 return direct
         # Two results that the reference allows agree, even where they chose differently.
-        own = self._judge_derived(case, got, precision)
-        of_file = self._judge_derived(case, {**got, **held}, precision)
-        if own.problem or not of_file.problem:
+        own = self._judge_derived(case, got, precision, most_runs)
+        if own.problem:
+            return own
+        of_file = self._judge_derived(case, {**got, **held}, precision, most_runs)
+        if not of_file.problem:
             return own
         problem = "the stored result is not reproduced, and the reference rejects it too"
         return replace(of_file, problem=f"{problem}: {of_file.problem}")

@@ -1,5 +1,6 @@
 """Runs of a reference in which each step is seen: one to record it, and others to disturb it."""
 
+import functools
 import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -245,15 +246,21 @@ class SideRun(_Rerun):
         for position, (result, clean) in enumerate(zip(results, step.results)):
             size = step.sizes[position]
             if not _is_decided(call, result):
-                moved = self._with_error(result, size, None)
-                # What float32 holds exactly, such as a position in halves, is not rounded.
-                is_exact = size is None or result.real.astype(np.float32) == result
-                results[position] = np.where(is_exact, result, moved)
+                results[position] = self._moved(result, size)
             elif self._is_twin or step.pick:
                 results[position] = clean.copy("K")
             else:
                 self.has_jumped |= not np.array_equal(result, clean, equal_nan=True)
         return results
+
+    def _moved(self, result: Array, size: Array | None) -> Array:
+        if size is None or size.shape != result.shape:
+            return result
+        # What float32 holds exactly, such as a position in halves, is not rounded.
+        rounds = np.asarray(result.real.astype(np.float32) != result)
+        moved = result.copy("K")
+        moved[rounds] += self._error(size, rounds) * (1 + 1j if result.dtype.kind == "c" else 1)
+        return moved
 
     def _off_zero(self, x: Array) -> Array:
         """Relative errors leave zeros as they are, and tied."""
@@ -262,12 +269,18 @@ class SideRun(_Rerun):
     def _marked_roundoff(self) -> float:
         return self.precision.roundoff
 
-    def _error(self, size: Array) -> Array:
+    def _error(self, size: Array, where: Any = ...) -> Array:
         """Runs come in mirrored pairs, in which each element visits all distances in turn."""
-        stride, start = np.divmod(self._rng.integers(DISTANCES**2, size=size.shape), DISTANCES)
-        distance = ((np.maximum(stride, 1) * self._pair + start) % DISTANCES + 0.5) / DISTANCES
-        signs = self._signs.random(size.shape) - 0.5
-        return np.asarray(np.copysign(distance, signs) * self._reach * size)
+        distances = _distances(self._pair)[self._rng.integers(DISTANCES**2, size=size.shape)[where]]
+        signs = self._signs.random(size.shape)[where] - 0.5
+        return np.asarray(np.copysign(distances, signs) * self._reach * size[where])
+
+
+@functools.lru_cache(32)
+def _distances(turn: int) -> Array:
+    """Where each stride and start has got to, between 0 and 1."""
+    stride, start = np.divmod(np.arange(DISTANCES**2), DISTANCES)
+    return ((np.maximum(stride, 1) * turn + start) % DISTANCES + 0.5) / DISTANCES
 
 
 def _is_decided(call: Call, result: Array) -> bool:
