@@ -87,3 +87,8 @@ def filling_empty_tensors() -> Iterator[None]:
 def keep_stream_busy(cycles: int) -> None:
     """Queues a delay on the current CUDA stream. torch has no public one."""
     torch.cuda._sleep(cycles)
+
+
+def was_updated(tensor: torch.Tensor) -> bool:
+    """Whether a fresh tensor was written to, even with the same values. No public way tells."""
+    return bool(tensor._version)

@@ -1,7 +1,19 @@
 import pytest
 
+from opconform._run.settings import SURROUNDINGS
+
 
 @pytest.fixture
 def in_tmp_path(monkeypatch, tmp_path):
     """Failures are saved under the current folder."""
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.hookimpl(wrapper=True, trylast=True)
+def pytest_runtest_call():
+    """These tests plant faults. Their calls of `check` must follow no profile, nor be reported."""
+    token = SURROUNDINGS.set(None)
+    try:
+        return (yield)
+    finally:
+        SURROUNDINGS.reset(token)

@@ -82,3 +82,8 @@ def test_the_openvino_backend_is_found_by_its_entry_point(project, tmp_path):
     only = ["--conform-backend=openvino", "--conform-dtype=float32", "--conform-check=values"]
     found = statuses(folder, *only, "--conform-require=openvino", PYTHONPATH=site)
     assert found == {("openvino", "values"): {"passed", "known_failure"}}
+
+
+def test_the_triton_kernel_passes_and_its_fault_is_found(project):
+    pytest.importorskip("triton")
+    assert "2 passed" in run(project("triton_kernel"), "pytest", "--conform-profile=quick")

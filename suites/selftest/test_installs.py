@@ -91,3 +91,17 @@ def test_pytest_tests_an_edited_kernel_with_no_other_command(clone, python):
     assert source.count("set_count(count)") == 1
     kernel.write_text(source.replace("set_count(count)", "set_count(count / 2)"))
     assert "1 failed" in run(*command, cwd=clone, check=False).stdout
+
+
+def test_check_needs_no_compiler(clone, python, tmp_path, monkeypatch):
+    monkeypatch.setenv("OPCONFORM_NO_KERNELS", "1")
+    monkeypatch.setenv("CXX", "false")
+    install(python, clone)
+    program = """
+import opconform, torch
+assert opconform.check(torch.tanh, torch.tanh, examples=[torch.randn(3)], effort=0.05)
+assert opconform.check("topk", lambda *x, **y: 1 / 0, effort=0.05, shrink=False).failures
+"""
+    run(python, "-c", program, cwd=tmp_path)
+    done = run(python.with_name("opconform"), "run", "nms", *QUICK, cwd=tmp_path, check=False)
+    assert (done.returncode, "does not exist" in done.stdout) == (1, True)

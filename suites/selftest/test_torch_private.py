@@ -86,6 +86,14 @@ def test_a_fused_operator_has_a_formula_that_runs_without_the_compiler(torch):
         assert mode.__torch_dispatch__ is dispatch
 
 
+def test_a_write_shows_even_if_it_changes_no_value(torch):
+    with relying_on("Tensor._version") as private:
+        x = torch.ones(2)
+        assert not private.was_updated(x)
+        x[1:].fill_(1)
+        assert private.was_updated(x)
+
+
 def test_a_stream_can_be_kept_busy(torch, monkeypatch):
     """Without a GPU, only that torch still has the function."""
     cycles = []

@@ -69,7 +69,7 @@ def _array(what: str, value: Any) -> Array:
     if isinstance(value, np.ndarray | np.generic):
         return np.array(value, order="C")
     if "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor):
-        from opconform._backends.torch.tensors import to_numpy
+        from opconform._spec.torch_arrays import to_numpy
 
         return np.array(to_numpy(value), order="C")
     raise UsageError(f"{what} must be a tensor or a numpy array, not {type(value).__name__}")

@@ -1,6 +1,6 @@
 """The cases of one operator, dtype and seed, which all checks and backends share."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -23,6 +23,7 @@ class Corpus:
         self.cache = DiskCache() if self.is_on_disk else Cache()
         self.oracle = (ModelOracle if isinstance(op, Model) else Oracle)(op, self.cache)
         self._seed, self._count = seed, count
+        self.is_late: Callable[[], bool] = lambda: False  # Whether to stop making cases.
 
     def generated(self) -> Iterator[Case]:
         return map(self.cache.get, self._keys)
@@ -84,6 +85,8 @@ class Corpus:
         for case in generate(self.op, self.dtype, self._seed, self._count):
             keys.append(("generated", len(keys)))
             self.cache.put(keys[-1], self._valid(case))
+            if self.is_late():
+                break
         return keys
 
     def _valid(self, case: Case) -> Case:

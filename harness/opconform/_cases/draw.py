@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from opconform._spec.dtypes import FLOATS, Array, cast, finfo, widen
+from opconform._spec.dtypes import FLOAT8, FLOATS, Array, cast, finfo, widen
 
 from .fillings import EXTREME_FILLINGS, FILLINGS, INTEGER_FILLINGS, small_integers
 
@@ -114,15 +114,16 @@ class Draw:
         long_axes = {f"long_{name}": name for name in (most if long is None else long)}
         if long_axes and (corner := self.one_corner(*long_axes, chance=0.25)):
             fitting = [extent for extent in LONG_EXTENTS if extent <= longest]
-            last = len(fitting) - 1
-            position = self._choices.integer(
-                0, last, forced=last if corner == self._forced else None
-            )
-            extents[long_axes[corner]] = fitting[position]
+            extents[long_axes[corner]] = fitting[self._position(len(fitting), last_for=corner)]
         empty_axes = {f"empty_{name}": name for name in empty}
         if empty_axes and (corner := self.one_corner(*empty_axes, chance=0.05)):
             extents[empty_axes[corner]] = 0
         return tuple(extents.values())
+
+    def _position(self, count: int, last_for: str) -> int:
+        """One of `count`, and the last in the case that is made for this corner."""
+        last = count - 1
+        return self._choices.integer(0, last, forced=last if last_for == self._forced else None)
 
     def tensor(self, *shape: int, extreme: bool = False) -> Array:
         """Dense data, of a kind drawn as a corner.
@@ -130,7 +131,7 @@ class Draw:
         `extreme` adds the ends of the dtype and near ties, for data that is compared or copied.
         """
         fillings = FILLINGS if self.dtype in FLOATS else INTEGER_FILLINGS
-        if self.exact:
+        if self.exact or self.dtype in ("bool", *FLOAT8):
             return small_integers(self.rng, shape, self.dtype)
         if extreme:
             fillings = fillings | EXTREME_FILLINGS
@@ -140,7 +141,7 @@ class Draw:
 
     def noise(self, *shape: int) -> Array:
         """Plain data of both signs near 1, as for a weight."""
-        if self.exact or not self.flag(0.85):
+        if self.exact or not self.flag(0.85) or self.dtype in ("bool", *FLOAT8):
             return small_integers(self.rng, shape, self.dtype)
         if self.dtype in FLOATS:
             return self.rng.standard_normal(shape)

@@ -13,7 +13,7 @@ Filling = Callable[[Generator, Shape, str], Array]
 
 
 def small_integers(rng: Generator, shape: Shape, dtype: str) -> Array:
-    return rng.integers(-8, 9, shape)
+    return rng.integers(0, 2, shape) if dtype == "bool" else rng.integers(-8, 9, shape)
 
 
 def ramp(rng: Generator, shape: Shape, dtype: str) -> Array:

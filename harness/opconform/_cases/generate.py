@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from opconform._spec import Case, DescriptionError, Operator, describe_error, widen
+from opconform._spec import Case, DescriptionError, Inferred, Operator, describe_error, widen
 
 from .draw import Draw
 from .hypothesis_engine import FILTERED, Choices, shrink_choices
 
 PROBES = 8  # Draws made to learn the names of the corners.
 TRIES = 300
+GUESSED_TRIES = 6  # For a corner of an inferred operator, which its reference may refuse.
 
 
 def _build(op: Operator, draw: Draw, listed: bool = False) -> Case | None:
@@ -43,6 +44,7 @@ def _build(op: Operator, draw: Draw, listed: bool = False) -> Case | None:
 def generate(op: Operator, dtype: str, seed: int, count: int) -> Iterator[Case]:
     """One case for each corner, then `count` distinct others."""
     corners: dict[str, None] = {}
+    is_guess = isinstance(op, Inferred)
 
     def draws(label: str, forced: str | None = None) -> Iterator[Case | None]:
         random = Random(f"{op.name} {dtype} {seed} {label}")
@@ -55,11 +57,12 @@ def generate(op: Operator, dtype: str, seed: int, count: int) -> Iterator[Case]:
     def corner_cases(done: set[str]) -> Iterator[Case]:
         while name := next((name for name in corners if name not in done), None):
             done.add(name)
-            tries = itertools.islice(draws(name, name), TRIES)
+            tries = itertools.islice(draws(name, name), GUESSED_TRIES if is_guess else TRIES)
             case = next((case for case in tries if case and name in case.corners), None)
-            if case is None:
+            if case:
+                yield replace(case, name=name)
+            elif not is_guess:
                 raise DescriptionError(op.name, f"its generator rarely reaches the corner {name}")
-            yield replace(case, name=name)
 
     if not any(list(itertools.islice(draws("probe"), PROBES))) and not any(
         itertools.islice(draws("probe"), TRIES)

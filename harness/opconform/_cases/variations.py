@@ -1,15 +1,18 @@
 """Other cases near a generated one, found by drawing again with one choice changed."""
 
 import functools
+import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from opconform._spec import Case, is_float
+from opconform._spec import Case, Inferred, is_float
 
 from .corpus import Corpus
 
+LARGEST_INFERRED = 2**14
 SHAPE_CHANGES = 3
 TRIES_PER_CHANGE = 4  # The search for more changes ends here, once it has found one.
 
@@ -31,9 +34,10 @@ def _neighbours(corpus: Corpus, case: Case) -> Iterator[Case]:
     if reseeded is None:
         return
     yield reseeded
+    is_costly = isinstance(corpus.op, Inferred)  # Each of its draws runs the reference.
     reshaped, other_attrs, changes = reseeded, None, 0
     for tries, position in enumerate(1 + rng.permutation(len(case.choices) - 1)):
-        if changes and tries >= SHAPE_CHANGES * TRIES_PER_CHANGE:
+        if (changes or is_costly) and tries >= SHAPE_CHANGES * TRIES_PER_CHANGE:
             break
         other = changed(reshaped, position) if changes < SHAPE_CHANGES else None
         if other and other.attrs == case.attrs and _shapes(other) != _shapes(reshaped):
@@ -100,4 +104,8 @@ def _ranks(case: Case) -> dict[str, int]:
 
 
 def every_fourth(corpus: Corpus) -> Iterable[Case]:
-    return (case for number, case in enumerate(corpus.generated()) if number % 4 == 0)
+    """An inferred operator has some very large cases, whose neighbours would cost too much."""
+    largest = LARGEST_INFERRED if isinstance(corpus.op, Inferred) else math.inf
+    return (
+        case for case in itertools.islice(corpus.generated(), 0, None, 4) if case.size <= largest
+    )

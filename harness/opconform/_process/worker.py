@@ -7,7 +7,7 @@ import select
 import signal
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from .template import Died, Handler, Template, kill, try_import
 
 POLL_MILLISECONDS = 50
 SHOWN_BYTES = 3000
+COMPILING_PATIENCE = 5
 
 
 class Raised(Exception):
@@ -38,6 +39,8 @@ class Worker:
     """A child process that answers calls with `handler`. One that dies is replaced."""
 
     warning: str | None = None  # Why the caller is not protected, where it is not.
+    seconds = 0.0  # Spent in `timed_call`.
+    _first_calls: Mapping[Hashable, float] = {}  # Their seconds, by kind.
 
     def __init__(self, handler: Handler) -> None:
         self._handler = handler
@@ -85,6 +88,23 @@ class Worker:
         if is_cuda_error(answer[0]):
             self.replace()
         raise _raised(*answer)
+
+    def timed_call(self, *request: Any, patience: float, compiles: Hashable | None) -> Any:
+        """As `call`. A kernel may compile itself for each value of `compiles`, unless that is None.
+
+        So the first such call gets more time, and later ones more by twice what the first took.
+        """
+        start, first = time.monotonic(), self._first_calls.get(compiles)
+        if compiles is not None:
+            patience += COMPILING_PATIENCE if first is None else 2 * first / CASE_SECONDS.value
+        self._first_calls = {compiles: 0.0, **self._first_calls}
+        try:
+            answer = self.call(*request, patience=patience)
+        finally:
+            self.seconds += time.monotonic() - start
+        if first is None:
+            self._first_calls = {**self._first_calls, compiles: time.monotonic() - start}
+        return answer
 
     def printed(self) -> str:
         """The start of what the last call wrote to stdout and stderr."""

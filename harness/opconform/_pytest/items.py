@@ -36,12 +36,8 @@ class ConformanceItem(pytest.Item):
             # Even a fault of the harness needs a result, or the report would show only passes.
             result = Result(op.name, backend.name, dtype, self.check)
             result.add("failed", traceback.format_exc(), cases=0)
-        files = result.failure.files if result.failure else {}
-        record = result.record()
-        self.parcel = {
-            "record": record,
-            "files": {name: base64.b64encode(data).decode() for name, data in files.items()},
-        }
+        self.parcel = parcel_of(result)
+        record = self.parcel["record"]
         reason = (
             result.message if result.status == "failed" else f"{result.status}: {result.message}"
         )
@@ -59,6 +55,13 @@ class ConformanceItem(pytest.Item):
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name
+
+
+def parcel_of(result: Result) -> dict[str, Any]:
+    """The result and its files, in a form that xdist can send."""
+    files = result.failure.files if result.failure else {}
+    encoded = {name: base64.b64encode(data).decode() for name, data in files.items()}
+    return {"record": result.record(), "files": encoded}
 
 
 def operators_of(item: pytest.Item, known: Collection[str]) -> set[str]:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import secrets
+from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from opconform._api.suite import Suite
-from opconform._run.settings import PROFILES
+from opconform._run.settings import PROFILES, SURROUNDINGS, Surroundings
 
 if TYPE_CHECKING:
     from .run import Run
 
 SEED = pytest.StashKey[int]()
+CHECKED = pytest.StashKey[Surroundings]()
 RUN_PLUGIN = "opconform-run"
 _REPEATED = {
     "backend": "test only this backend",
@@ -74,6 +76,37 @@ def pytest_pycollect_makeitem(
     return _run(collector.config).items(collector, name, obj) if type(obj) is Suite else None
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    config = item.config
+    surroundings = item.stash[CHECKED] = Surroundings(
+        config.option.conform_profile, config.stash[SEED]
+    )
+    if config.option.conform_report:
+        surroundings.failure_folder = _run(config).failure_folder
+    token = SURROUNDINGS.set(surroundings)
+    try:
+        return (yield)
+    finally:
+        SURROUNDINGS.reset(token)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, pytest.TestReport]:
+    """Adds what the test's calls of `check` found."""
+    report = yield
+    checked = item.stash[CHECKED].reports if report.when == "call" and CHECKED in item.stash else []
+    if checked and item.config.option.conform_report:
+        from .items import parcel_of
+
+        report.conform_checks = [parcel_of(result) for x in checked for result in x.results]
+    if report.failed and hasattr(report.longrepr, "addsection"):
+        for failed in (x for x in checked if not x):
+            report.longrepr.addsection("opconform.check", repr(failed))  # pytest shortens a repr.
+    checked.clear()
+    return report
+
+
 class _Receiver:
     """An xdist controller collects nothing, and learns of a suite from its first result."""
 
@@ -81,6 +114,8 @@ class _Receiver:
         self._config = config
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        for parcel in getattr(report, "conform_checks", ()):
+            _run(self._config).receive(parcel, report.nodeid)
         if record := getattr(report, "conform", None):
             _run(self._config).receive(record)
         elif report.failed and (run := self._config.pluginmanager.get_plugin(RUN_PLUGIN)):

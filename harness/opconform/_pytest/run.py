@@ -105,13 +105,19 @@ class Run:
         ]
         return sorted(tests, key=lambda test: bool(CHECKS[test[1]].requires))
 
-    def receive(self, parcel: Mapping[str, Any]) -> None:
+    @property
+    def failure_folder(self) -> Path:
+        return self._settings.failure_folder
+
+    def receive(self, parcel: Mapping[str, Any], test: str | None = None) -> None:
+        """A result of `check` comes with its test, since many may have one operator's name."""
         if self._is_xdist_worker:
             return
         if "misuse" in parcel:
             self._note_misuse(parcel["misuse"].partition("\n")[0])
             return
-        self._records.append(parcel["record"])
+        record = parcel["record"]
+        self._records.append(record | {"op": f"{record['op']} in {test}"} if test else record)
         files = {name: base64.b64decode(text) for name, text in parcel["files"].items()}
         save_files(files, self._settings.failure_folder if self._report else FAILURE_FOLDER)
 

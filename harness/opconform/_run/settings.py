@@ -1,7 +1,9 @@
 """What a run may vary."""
 
-from dataclasses import dataclass
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 # Generated cases per operator and dtype, after one for each corner.
 PROFILES = {"quick": 10, "default": 50, "nightly": 1000}
@@ -18,3 +20,16 @@ class Settings:
     shrink: bool = True
     unpinned: bool = False  # Ignore the known failures, so that they fail.
     failure_folder: Path = FAILURE_FOLDER
+
+
+@dataclass
+class Surroundings:
+    """What a pytest run asks of the calls of `check` inside one test, and gets back from them."""
+
+    profile: str = "default"
+    seed: int = 0
+    failure_folder: Path = FAILURE_FOLDER
+    reports: list[Any] = field(default_factory=list)
+
+
+SURROUNDINGS = ContextVar[Surroundings | None]("surroundings", default=None)

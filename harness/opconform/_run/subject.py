@@ -1,12 +1,27 @@
 """One operator on one backend in one dtype: what applies to it, and trying a case on it."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
+import numpy as np
+
+from opconform._backends.torch.function import FunctionAdapter
 from opconform._cases.corpus import Corpus
 from opconform._process import Died, OverLimit, Raised, Worker
-from opconform._spec import Case, Invalid, Operator, Precision, Registry, Verdict, precision
+from opconform._spec import (
+    Case,
+    Inferred,
+    Invalid,
+    Operator,
+    Precision,
+    Registry,
+    Results,
+    Verdict,
+    precision,
+    widen,
+)
 from opconform._spec.backend import Backend, Implementation, NotRun
 from opconform._spec.declarations import Arithmetic, KnownFailure, Unsupported
 from opconform._spec.dtypes import usual_dtype
@@ -17,6 +32,8 @@ from .checks import CHECKS, Check
 
 # A reference's own gradient is held against differences at this many elements of each input.
 SELF_CHECK_ELEMENTS = 12
+EXTENT_PER_PATIENCE = 4096  # A kernel may loop over a long axis in Python, or in an interpreter.
+DECLINED = "it raised on cases with "
 
 
 @dataclass(frozen=True)
@@ -136,6 +153,10 @@ class Subject:
     def _claims(self, case: Case) -> bool:
         return not (self.why_declined(case) or self.known_failure(case))
 
+    def with_cotangent(self, corpus: Corpus, case: Case) -> Case:
+        """For a case that was not generated."""
+        return corpus.with_cotangent(case, self._later_outputs) if self.has_gradients else case
+
     def derive(self, check: Check, corpus: Corpus, base: Case, number: int | None = None) -> Case:
         """The check's own form of a case, less what the backend is declared not to run.
 
@@ -169,7 +190,7 @@ class Subject:
         if not invalid:
             case = _keeping(with_declared_cotangents(self.op, case), self._later_outputs)
         try:
-            answer = worker.call(self.backend.name, self.op.name, case, patience=check.patience)
+            answer = self._call(check, case, worker)
         except Died as death:
             return Death(_with_output(str(death), worker), over_limit=isinstance(death, OverLimit))
         except Raised as error:
@@ -177,6 +198,10 @@ class Subject:
                 return NotRun("unsupported", "no model can express some forbidden input")
             if invalid:
                 return Verdict()
+            if direction := self._novelty(case):
+                return NotRun(
+                    "unsupported", f"{DECLINED}{direction}: {str(error).partition(':')[0]}"
+                )
             frames = (error.frames,) if error.frames and self.backend.own_code else ()
             return Verdict(_with_output(f"raised {error}", worker), notes=frames)
         if isinstance(answer, NotRun):
@@ -201,7 +226,23 @@ class Subject:
                     verdict, problem=f"in call {number} of {len(answer)}, {verdict.problem}"
                 )
         telling = any(verdict.telling for verdict in (*earlier, last))
-        return replace(last, telling=telling, notes=last.notes + self._left_out(check))
+        notes = last.notes + self._left_out(check) + _unrepeatable(case, answer)
+        return replace(last, telling=telling, notes=notes)
+
+    def _call(self, check: Check, case: Case, worker: Worker) -> Any:
+        patience, compiles = check.patience, None
+        if isinstance(self.backend.adapter, FunctionAdapter):
+            compiles = case.dtype, case.cotangent is None
+        if isinstance(self.op, Inferred):
+            longest = max((n for x in case.inputs.values() for n in x.shape), default=0)
+            patience += longest // EXTENT_PER_PATIENCE
+        request = self.backend.name, self.op.name, case
+        return worker.timed_call(*request, patience=patience, compiles=compiles)
+
+    def _novelty(self, case: Case) -> str | None:
+        if not isinstance(self.op, Inferred):
+            return None
+        return next(filter(None, map(self.op.novelty, (case, *case.history))), None)
 
     def _attempt_without(
         self, output: str, check: Check, case: Case, worker: Worker, oracle: Oracle, most_runs: int
@@ -230,6 +271,17 @@ def _keeping(case: Case, outputs: Collection[str]) -> Case:
     later = {name: x for name, x in case.later_cotangents.items() if name in outputs}
     history = tuple(_keeping(step, outputs) for step in case.history)
     return replace(case, later_cotangents=later, history=history)
+
+
+def _unrepeatable(case: Case, answers: Sequence[Results]) -> tuple[str, ...]:
+    """The reuse check makes the same call first and last."""
+    if not case.history or case.history[0].fingerprint != case.fingerprint:
+        return ()
+    return tuple(
+        f"two calls on the same input gave different {name}, both within the bound"
+        for name, first in answers[0].items()
+        if not np.array_equal(widen(first), widen(answers[-1][name]), equal_nan=True)
+    )
 
 
 def _with_output(problem: str, worker: Worker) -> str:

@@ -6,6 +6,7 @@ from .case import Case, Stored, as_list
 from .declarations import Arithmetic, Declaration, KnownFailure, Unsupported
 from .dtypes import DTYPES, FLOATS, Array, cast, dtype_name, is_float, numpy_dtype, widen
 from .errors import DescriptionError, InvalidInput, UsageError, describe_error, require_known
+from .inferred import Inferred
 from .operator import Attribute, Input, Model, Operator, Output
 from .registry import Registry
 from .requests import Export, Guarded, Invalid, Opcheck, SideStream

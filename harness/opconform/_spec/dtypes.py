@@ -30,13 +30,21 @@ TABLE = (
     Dtype("bfloat16", True, 2, "ml_dtypes", 16, "BF16", "bfloat16"),
     Dtype("int32", False, 4, "numpy", 6, "I32", "int32"),
     Dtype("int64", False, 8, "numpy", 7, "I64", "int64"),
+    Dtype("bool", False, 1, "numpy", 9, "BOOL", None),
+    Dtype("int8", False, 1, "numpy", 3, "I8", None),
+    Dtype("uint8", False, 1, "numpy", 2, "U8", None),
+    Dtype("int16", False, 2, "numpy", 5, "I16", None),
+    Dtype("float8_e4m3fn", True, 1, "ml_dtypes", 17, "F8_E4M3", None),
+    Dtype("float8_e5m2", True, 1, "ml_dtypes", 19, "F8_E5M2", None),
 )
 # Of an operator and an adapter that name none. A new row must not join these.
 DEFAULT_FLOATS = ("float32", "float64", "float16", "bfloat16")
 DEFAULT_DTYPES = (*DEFAULT_FLOATS, "int32", "int64")
 
 DTYPES = tuple(row.name for row in TABLE)
-FLOATS = tuple(row.name for row in TABLE if row.is_float)
+# float8 values are steps of a quantiser, as integers are: they match exactly, and have no gradient.
+FLOAT8 = tuple(row.name for row in TABLE if row.is_float and row.size == 1)
+FLOATS = tuple(row.name for row in TABLE if row.is_float and row.size > 1)
 ONNX_CODES = {row.name: row.onnx for row in TABLE}
 ONNX_DTYPES = {row.onnx: row.name for row in TABLE}
 STORED_DTYPES = {row.stored: row.name for row in TABLE}
@@ -79,7 +87,7 @@ def cast(values: ArrayLike, dtype: str) -> Array:
 
 def widen(array: Array) -> Array:
     """Floats as float64. Integers stay as they are, since float64 cannot hold them all."""
-    return array.astype(np.float64) if is_float(array) else array
+    return array.astype(np.float64) if is_float(array) or dtype_name(array) in FLOAT8 else array
 
 
 @functools.cache

@@ -20,12 +20,12 @@ class TorchReference:
     def __call__(self, *inputs: Array | None, **attrs: Any) -> list[Any]:
         import torch
 
+        from .torch_arrays import to_numpy, to_torch
+
         # The tensors share the arrays' memory, so an update in place shows in the arrays.
         with torch.no_grad():
-            returned = self.on_tensors(
-                *(x if x is None else torch.from_numpy(x) for x in inputs), **attrs
-            )
-        return [x.numpy(force=True) if torch.is_tensor(x) else x for x in returned]
+            returned = self.on_tensors(*(x if x is None else to_torch(x) for x in inputs), **attrs)
+        return [to_numpy(x) if torch.is_tensor(x) else x for x in returned]
 
     def on_tensors(self, *inputs: Any, **attrs: Any) -> list[Any]:
         """Calls the function, and keeps it in float64."""
@@ -47,6 +47,8 @@ class TorchReference:
         """
         import torch
 
+        from .torch_arrays import to_torch
+
         if op.judge:
             del attrs["outputs"]
         by_name = cotangent if isinstance(cotangent, Mapping) else {op.outputs[0].name: cotangent}
@@ -54,17 +56,22 @@ class TorchReference:
         leaves, arguments = [], []
         with torch.inference_mode(False), torch.enable_grad():
             for spec, array in zip(specs, inputs):
-                tensor = None if array is None else torch.from_numpy(array)
-                if tensor is not None and spec.grad and tensor.is_floating_point():
+                tensor = None if array is None else to_torch(array)
+                if (
+                    tensor is not None
+                    and spec.grad
+                    and tensor.is_floating_point()
+                    and tensor.itemsize > 1
+                ):
                     leaves.append(tensor.requires_grad_())
                     tensor = tensor.clone()  # Autograd forbids updating a leaf.
                 arguments.append(tensor)
             returned = self.on_tensors(*arguments, **attrs)
             outputs = op.with_updated(returned, {s.name: x for s, x in zip(specs, arguments)})
             pairs = [
-                (output, torch.from_numpy(by_name[spec.name]))
+                (output, to_torch(by_name[spec.name]))
                 for spec, output in zip(op.outputs, outputs)
-                if spec.name in by_name and output.requires_grad
+                if spec.name in by_name and output.requires_grad and output.itemsize > 1
             ]
             if not pairs:
                 return [np.zeros(leaf.shape) for leaf in leaves]

@@ -6,7 +6,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 WIDER = {torch.float32: torch.float64, torch.complex64: torch.complex128}
-CASTS = ("to", "type", "type_as")
+CASTS = ("to", "type", "type_as", "float", "half", "bfloat16")
 
 
 class StayWide(TorchFunctionMode):
@@ -32,7 +32,7 @@ class StayWide(TorchFunctionMode):
         if name == "view" and isinstance(args[-1], torch.dtype):
             is_single = args[0].dtype == torch.float64 and args[-1].itemsize == 4
             return _wide(func(args[0].float() if is_single else args[0], args[-1]))
-        if name == "float" or name in CASTS:
+        if name in CASTS:
             return self._cast(args[0], func(*args, **kwargs), [*args[1:], *kwargs.values()])
         if types or any(map(torch.is_tensor, args)):
             is_updated = name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
@@ -49,6 +49,8 @@ class StayWide(TorchFunctionMode):
         if result.dtype in WIDER:
             self._has_upcast = True
             return source.to(WIDER[result.dtype], copy=True)
+        if source.dtype == torch.float64 and result.dtype in (torch.float16, torch.bfloat16):
+            self._cast_back.append((result, source))
         to_double = any(getattr(x, "dtype", x) is torch.float64 for x in targets)
         if self._has_upcast and to_double and source.is_floating_point():
             self._cast_back.append((_CastBack.apply(result), result))

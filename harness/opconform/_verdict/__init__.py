@@ -7,3 +7,4 @@ from .model_oracle import ModelOracle, moved
 from .oracle import Oracle
 from .reference import is_valid, reference_results, with_declared_cotangents
 from .rounding import Move, reference_run
+from .steps import Work, count_work

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from opconform._spec import Precision
-from opconform._spec.dtypes import FLOATS, Array, finfo, unit_roundoff
+from opconform._spec.dtypes import FLOAT8, FLOATS, Array, cast, finfo, unit_roundoff, widen
 
 from .neighbours import distinct_count, magnitude
 
@@ -57,7 +57,9 @@ class ExpectedTensor:
             gradient_of: The input, if this is its gradient.
         """
         self.name, self.dtype, self.copied = name, dtype, copied
-        self.want = want.astype(np.float64) if dtype in FLOATS else want
+        self.want = want.astype(np.float64) if dtype in FLOATS else widen(want)
+        if dtype in FLOAT8:
+            self.want = widen(cast(want, dtype))
         self._precision, self._input = precision, gradient_of
         # A kernel's 16-bit sums may be longer than the reference's, with larger partial sums.
         self._growth = max(1.0, terms**0.5 / 8) if precision.coarse_sums else 1.0
@@ -76,7 +78,7 @@ class ExpectedTensor:
     def compare(self, got: Array, errors: Sequence[Array], sides: Sequence[Array]) -> Comparison:
         """Judges `got`, given some imagined errors and some results with other decisions."""
         if self.dtype not in FLOATS:
-            return self._compare_integers(got, [] if self.copied else sides)
+            return self._compare_integers(widen(got), [] if self.copied else sides)
         is_finite = np.isfinite(got)
         got, want = self._in_range(got.astype(np.float64)), self._in_range(self.want)
         error = np.abs(got - want)
@@ -157,6 +159,13 @@ class ExpectedTensor:
 
     def _compare_integers(self, got: Array, others: Sequence[Array]) -> Comparison:
         sides = np.stack([self.want, *others])
+        if self.dtype in FLOAT8:
+            sides = widen(cast(sides, self.dtype))
+            return Comparison(
+                np.where((sides == got).any(axis=0) | np.isnan(self.want), 0.0, np.inf),
+                np.zeros(got.shape),
+                np.isnan(self.want),
+            )
         low, high = sides.min(axis=0), sides.max(axis=0)
         distance = np.maximum(np.abs(got * 1.0 - self.want), 1)
         several = ((sides > low) & (sides < high)).any(axis=0)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from opconform._spec import Case, Operator, Precision, Results, Stored, Verdict
+from opconform._spec import Case, Inferred, Operator, Precision, Results, Stored, Verdict
 from opconform._spec.backward import as_run
 from opconform._spec.dtypes import Array, dtype_name, widen
 from opconform._spec.errors import DescriptionError, InvalidInput, describe_error
@@ -40,8 +40,11 @@ class Oracle:
     ) -> Verdict:
         """`differences` asks for gradients by differences, at that many elements of each input."""
         op, case = as_run(self.op, case)
+        op = op.as_returned(got) if isinstance(op, Inferred) else op
         if op is not self.op:
-            return Oracle(op, self._cache).judge(case, got, precision, most_runs=most_runs)
+            return Oracle(op, self._cache).judge(
+                case, got, precision, most_runs=most_runs, differences=differences
+            )
         if precision.coarse and case.exact:
             case = replace(case, exact=False)
         for name, dtype in self.op.result_dtypes(case).items():

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opconform._spec import Array, Case, Operator, as_list, cast, is_float
+from opconform._spec import Array, Case, Operator, as_list, cast, is_float, widen
 from opconform._spec.errors import DescriptionError, InvalidInput, describe_error, require
 from opconform._spec.torch_reference import TorchReference
 
@@ -127,10 +127,10 @@ def _as_arrays(op: Operator, role: str, values: Sequence[Any], names: Sequence[s
         raise DescriptionError(op.name, problem)
     for name, value in zip(names, values):
         is_array = isinstance(value, np.ndarray | np.generic | int | float)
-        if not is_array or np.asarray(value).dtype.kind not in "fiu":
+        if not is_array or widen(np.asarray(value)).dtype.kind not in "fiub":
             problem = f"its {role} gave {value!r:.60} for {name}, not a numpy array of numbers"
             raise DescriptionError(op.name, problem)
-    return [np.asarray(value) for value in values]
+    return [widen(x) if x.itemsize == 1 else x for x in map(np.asarray, values)]
 
 
 def reference_results(op: Operator, case: Case) -> dict[str, Array]:

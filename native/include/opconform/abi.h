@@ -21,7 +21,13 @@ enum { OPCONFORM_ABI_VERSION = 1, OPCONFORM_MAX_RANK = 16, OPCONFORM_MAX_OUTPUTS
   X(FLOAT16, "float16", 10, 2) \
   X(BFLOAT16, "bfloat16", 16, 2) \
   X(INT32, "int32", 6, 4) \
-  X(INT64, "int64", 7, 8)
+  X(INT64, "int64", 7, 8) \
+  X(BOOL, "bool", 9, 1) \
+  X(INT8, "int8", 3, 1) \
+  X(UINT8, "uint8", 2, 1) \
+  X(INT16, "int16", 5, 2) \
+  X(FLOAT8_E4M3FN, "float8_e4m3fn", 17, 1) \
+  X(FLOAT8_E5M2, "float8_e5m2", 19, 1)
 /* clang-format on */
 
 /* The dtype of a tensor: OPCONFORM_FLOAT32 and so on. */

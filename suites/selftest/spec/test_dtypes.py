@@ -21,7 +21,7 @@ def test_a_row_is_right(row, torch):
     import onnx
     import safetensors.numpy
 
-    from opconform._backends.torch.tensors import to_numpy, to_torch
+    from opconform._spec.torch_arrays import to_numpy, to_torch
 
     array = dtypes.cast([1, 0], row.name)
     assert (array.dtype.name, array.itemsize) == (row.name, row.size)
@@ -40,8 +40,7 @@ def test_the_c_header_has_the_table():
 
 
 NEW_ROWS = """
-    Dtype("int16", False, 2, "numpy", 5, "I16", None),
-    Dtype("bool", False, 1, "numpy", 9, "BOOL", "bool"),
+    Dtype("uint16", False, 2, "numpy", 4, "U16", None),
 """
 # Adds the rows to a process, as if the table's file had been edited.
 WITH_ROWS = f"""
@@ -59,15 +58,15 @@ Loader.get_code = get_code
 KERNEL = """
 #include "opconform/kernel.hpp"
 using namespace opconform;
-template <> constexpr int32_t opconform::dtype_of<int16_t> = OPCONFORM_INT16;
+template <> constexpr int32_t opconform::dtype_of<uint16_t> = OPCONFORM_UINT16;
 template <> constexpr int32_t opconform::dtype_of<bool> = OPCONFORM_BOOL;
 
 static void pick(Call& call) {
-  const Tensor x = call.input(0, "x", 1, OPCONFORM_INT16);
-  const auto* values = call.read<int16_t>(x);
-  const auto* other = call.has_input(1) ? call.read<int16_t>(call.input(1, "other")) : nullptr;
+  const Tensor x = call.input(0, "x", 1, OPCONFORM_UINT16);
+  const auto* values = call.read<uint16_t>(x);
+  const auto* other = call.has_input(1) ? call.read<uint16_t>(call.input(1, "other")) : nullptr;
   const bool* keep = call.read<bool>(call.input(2, "keep", 1, OPCONFORM_BOOL));
-  auto* out = call.write<int16_t>(call.output(x.axes()));
+  auto* out = call.write<uint16_t>(call.output(x.axes()));
   call.parallel(x.size(), [=](Index i) { out[i] = keep[i] ? values[i] : other ? other[i] : 0; });
 }
 static const Registration registration("pick", pick);
@@ -90,7 +89,7 @@ pick = opconform.Operator(
     outputs=[Output("output", copied=True)],
     reference=lambda x, other, keep: np.where(keep, x, 0 if other is None else other),
     generator=generator,
-    dtypes=["int16"],
+    dtypes=["uint16"],
     golden="golden",
 )
 opconform.register(
@@ -99,7 +98,7 @@ opconform.register(
     opconform.Backend("older", Older(), ["native"]),
 )
 older = opconform.Operator("older", inputs=[Input("x")], reference=abs, generator=abs)
-assert "int16" not in older.dtypes
+assert "uint16" not in older.dtypes
 """
 
 

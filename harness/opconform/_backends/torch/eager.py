@@ -9,10 +9,11 @@ import torch
 from opconform._backends.buffers import place, require_untouched
 from opconform._spec import Array, Case, Guarded, Operator, SideStream
 from opconform._spec.errors import NoGradient
+from opconform._spec.torch_arrays import to_numpy
 
 from .guards import guarded_allocations
 from .streams import behind_a_slow_producer
-from .tensors import to_numpy, view_on
+from .tensors import view_on
 
 Function = Callable[..., Any]
 
@@ -61,6 +62,8 @@ class Call:
             # A wrong shape is better reported by the verdict on the outputs than by autograd.
             if spec.name not in used or output.shape != used[spec.name].shape:
                 continue
+            if output.itemsize == 1:
+                continue  # A quantised output has no gradient, though torch lets float8 have one.
             if output.requires_grad:
                 outputs.append(output)
                 cotangents.append(self._tensors[op.cotangent_name(spec.name)])

@@ -18,12 +18,12 @@ from opconform._backends.onnx.interface import (
 from opconform._backends.onnxruntime.adapter import OnnxRuntimeAdapter
 from opconform._spec import Array, Case, Export, NotRun, Operator, Runner
 from opconform._spec.errors import Violation
+from opconform._spec.torch_arrays import to_torch
 
 from .eager import Function, collect_outputs
 from .exporters import export
 from .library import native_function
 from .symbolics import register_node
-from .tensors import to_torch
 
 
 def prepare(

@@ -1,6 +1,8 @@
 """The adapter of opconform.check, which sets torch up as the kernel's declarations say."""
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -9,9 +11,11 @@ from opconform._spec import Array, Case, NotRun, Operator, Runner
 
 from .adapter import TorchAdapter
 
+THREADS = 3  # Which divides few extents.
+
 
 class FunctionAdapter(TorchAdapter):
-    """Runs a user's function with TF32 off, unless that is its arithmetic."""
+    """Runs a user's function: with TF32 off unless declared, and at times on several threads."""
 
     def __init__(self, device: str, libraries: Sequence[Path], arithmetic: str) -> None:
         super().__init__(device, libraries)
@@ -19,8 +23,11 @@ class FunctionAdapter(TorchAdapter):
 
     def prepare(self, call: Any, op: Operator, case: Case) -> Runner | NotRun:
         runner = super().prepare(call, op, case)
-        if isinstance(runner, NotRun) or not self.device.startswith("cuda"):
+        if isinstance(runner, NotRun):
             return runner
+        if not self.device.startswith("cuda"):
+            is_threaded = case.seed % 4 == 1 and not (case.history or case.options)
+            return functools.partial(_on_threads, runner) if is_threaded else runner
 
         def read(results: Any) -> Iterator[Array]:
             with _tf32(self._uses_tf32):  # The backward pass runs only now.
@@ -32,6 +39,24 @@ class FunctionAdapter(TorchAdapter):
                 return read(runner(case))
 
         return run
+
+
+def _on_threads(runner: Runner, case: Case) -> Iterable[Array]:
+    """From a new thread, since the OpenMP pool that a fork inherits has lost its own."""
+    import torch
+
+    def run() -> list[Array]:
+        torch.set_num_threads(THREADS)
+        return list(runner(case))
+
+    if torch.is_autocast_enabled("cpu"):
+        return runner(case)  # It is a setting of this thread.
+    before = torch.get_num_threads()
+    try:
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(run).result()
+    finally:
+        torch.set_num_threads(before)
 
 
 @contextmanager

@@ -10,9 +10,10 @@ import torch
 from opconform._backends.buffers import overrun, poisoned
 from opconform._spec import DTYPES
 from opconform._spec.errors import Violation
+from opconform._spec.torch_arrays import to_numpy, torch_dtype_name
 from opconform._torch_private import filling_empty_tensors
 
-from .tensors import to_numpy, torch_dtype_name, view_on
+from .tensors import view_on
 
 # A dispatch mode would miss these inside a custom operator, so they are patched.
 ALLOCATORS = {

@@ -17,8 +17,7 @@ from opconform._backends.native import (
     host_inputs,
 )
 from opconform._spec import Operator, as_list
-
-from .tensors import torch_dtype_name
+from opconform._spec.torch_arrays import torch_dtype_name
 
 NAMESPACE = "opconform"
 # Stands in for an extent that tracing does not know. Most kernels accept it on any axis.

@@ -8,10 +8,9 @@ import torch
 
 from opconform._backends.onnx.interface import Interface
 from opconform._spec import Array
+from opconform._spec.torch_arrays import to_numpy, to_torch
 from opconform._torch_private import tree_leaves
 from opconform._verdict import Move, moved, reference_run
-
-from .tensors import to_numpy, to_torch
 
 
 class TorchModel:

@@ -12,10 +12,10 @@ from onnx.defs import OpSchema
 from opconform._backends.native import FILLER, NativeLibrary, native_kernels, node_inputs, node_type
 from opconform._spec import Operator
 from opconform._spec.dtypes import ONNX_DTYPES
+from opconform._spec.torch_arrays import torch_dtype_name
 from opconform._torch_private import register_translation
 
 from .library import NAMESPACE, flatten, native_operator, traced_shapes
-from .tensors import torch_dtype_name
 
 OLDEST_OPSET = 9
 

@@ -5,8 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from opconform._cases.corpus import Corpus
-from opconform._cases.near_examples import NearExamples
-from opconform._spec import Array, Case, InvalidInput, is_float
+from opconform._spec import Array, Case, Inferred, InvalidInput
 from opconform._spec.case import LATER_COTANGENT
 from opconform._spec.requests import LAYOUTS
 
@@ -35,8 +34,8 @@ def _constant_along_an_axis(
     axes = [axis for axis, extent in enumerate(tensor.shape) if extent > 1]
     if not axes or not tensor.size or name in corpus.op.output_dtypes(case):
         return None
-    if isinstance(corpus.op.generator, NearExamples) and not is_float(tensor):
-        return None  # It may be a permutation, say, though a plain formula takes anything.
+    if isinstance(corpus.op, Inferred) and name in corpus.op.structured_inputs:
+        return None
     first: Array = tensor.take([0], axes[rng.integers(len(axes))])
     constant = np.broadcast_to(first, tensor.shape).copy()
     if name == "cotangent":

@@ -4,3 +4,4 @@ from .picks import Picks
 from .trace import Trace
 
 __all__ = ["Picks", "Trace"]
+from .work import Work, count_work

@@ -87,7 +87,7 @@ class TorchSteps(PlainDispatchMode):
                 tensors[0] = tensors[0].clone()
             returned = op(*tensors, **kwargs)
             return [
-                x.numpy(force=True) if torch.is_tensor(x) else np.asarray(x)
+                _as_array(x) if torch.is_tensor(x) else np.asarray(x)
                 for x in as_list(returned)
                 if x is not None
             ]
@@ -101,11 +101,18 @@ class TorchSteps(PlainDispatchMode):
         return type(returned)(rebuilt) if isinstance(returned, tuple | list) else rebuilt[0]
 
 
+def _as_array(tensor: torch.Tensor) -> Array:
+    """float8 as its bits, which like any integers are decided and not rounded."""
+    is_float8 = tensor.is_floating_point() and tensor.itemsize == 1
+    return (tensor.view(torch.uint8) if is_float8 else tensor).numpy(force=True)
+
+
 def _like(original: Any, result: Array) -> Any:
     """With the strides that torch chose, on which a later view may rely."""
     if not torch.is_tensor(original):
         return result.item()
     tensor = torch.from_numpy(result)
+    tensor = tensor.view(original.dtype) if original.itemsize == 1 else tensor
     is_alike = tensor.shape != original.shape or tensor.stride() == original.stride()
     return tensor if is_alike else torch.empty_like(original).copy_(tensor)
 
@@ -120,14 +127,16 @@ def _is_wide(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     floats = [
         x for x in dtypes if isinstance(x, torch.dtype) and (x.is_floating_point or x.is_complex)
     ]
-    return any(map(_is_real, args)) and all(x in WIDE for x in floats) and "out" not in kwargs
+    is_wide = all(x in WIDE or x.itemsize == 1 for x in floats)
+    return any(map(_is_real, args)) and is_wide and "out" not in kwargs
 
 
 def _kind_of_call(name: str, kind: Kind, args: Sequence[Any], kwargs: dict[str, Any]) -> Kind:
     """For the operators whose kind depends on an argument."""
     if name in CASTS:
         target = kwargs.get("dtype") or (args[1] if args[1:] else args[0].dtype)
-        return kind if target.is_floating_point or target.is_complex else Kind.DECISION
+        is_real = (target.is_floating_point and target.itemsize > 1) or target.is_complex
+        return kind if is_real else Kind.DECISION
     if kwargs.get("rounding_mode"):
         return Kind.DECISION
     if kwargs.get("reduce") or (name == "index_put" and any(args[3:])):

@@ -22,6 +22,10 @@ ATTRIBUTE_TYPES: Mapping[tuple[str, int], Any] = {
 }
 
 
+class Unlike(UsageError):
+    """The examples differ too much to be cases of one operator."""
+
+
 @dataclass
 class Calls:
     """The examples, each as flat arguments by name, and how to pass those as the examples do."""
@@ -35,35 +39,47 @@ class Calls:
     # Any other argument is an attribute that holds a label. These are its values by label.
     labelled: dict[str, dict[str, Any]] = field(default_factory=dict)
     tuples: list[str] = field(default_factory=list)
+    complex_inputs: list[str] = field(default_factory=list)  # They travel as pairs of floats.
 
-    def as_written(self, function: Function, updated: Sequence[str] = ()) -> Function:
-        """The function, called as an operator's are. It returns the `updated` inputs too."""
+    def as_written(
+        self, function: Function, updated: Sequence[str] = (), scratch: Sequence[str] = ()
+    ) -> Function:
+        """The function, called as an operator's are. It returns the `updated` inputs too.
+
+        It gets copies of the `scratch` inputs, which it is free to write to.
+        """
         # A failure's script copies `call`, and can copy only plain values with it.
         input_names, positional, omitted = self.inputs, self.positional, self.omitted
         nests, labelled, tuples, updated = self.nests, self.labelled, self.tuples, list(updated)
+        paired, scratch = self.complex_inputs, list(scratch)
 
         def call(*inputs: Any, **attrs: Any) -> Any:
             named = dict(zip(input_names, inputs)) | attrs
             named |= {name: tuple(named[name]) for name in tuples if named[name] is not None}
             named |= {name: values[named[name]] for name, values in labelled.items()}
+            named |= {name: named[name].clone() for name in scratch if named[name] is not None}
             changed = [named[name] for name in updated]
+            pairs = {name: named[name] for name in paired if named[name] is not None}
+            named |= (numbers := {name: _as_complex(x) for name, x in pairs.items()})
             named |= {name: _nested(nest, named) for name, nest in nests.items()}
             args, keywords = _less_defaults(named, positional, omitted)
-            return [*_leaves(function(*args, **keywords)), *changed]
+            returned = _leaves(function(*args, **keywords))
+            for name in (name for name in pairs if name in updated):
+                pairs[name][...] = as_pairs(numbers[name])
+            return [*map(as_pairs, returned), *changed]
 
         return call
 
 
-def read_calls(reference: Function, examples: Sequence[Any]) -> Calls:
-    if not isinstance(examples, list) or not examples:
-        raise UsageError("examples must be a list of calls, such as [(x, weight, {'eps': 1e-5})]")
-    split = list(map(_split, examples))
+def read_calls(reference: Function, kernel: Function, examples: Sequence[Any]) -> Calls:
+    split = list(map(split_example, examples))
     parameters = _parameters(reference)
     names = [p.name for p in parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
     count = max(len(args) for args, _ in split)
     positional = names[:count] + [f"argument_{i}" for i in range(len(names), count)]
     given = [{**dict(zip(positional, args)), **keywords} for args, keywords in split]
-    every = list(dict.fromkeys([*positional, *(name for call in given for name in call)]))
+    named = (name for call in given for name in call)
+    every = list(dict.fromkeys([*positional, *named, *_shared_options(reference, kernel)]))
     omitted = {
         name: _default(parameters.get(name), name)
         for name in every
@@ -81,7 +97,7 @@ def is_tensor(value: object) -> bool:
     return isinstance(value, torch.Tensor | np.ndarray)
 
 
-def _split(example: Any) -> tuple[list[Any], Mapping[str, Any]]:
+def split_example(example: Any) -> tuple[list[Any], Mapping[str, Any]]:
     args = list(example) if isinstance(example, tuple | list) else [example]
     keywords = args.pop() if args and isinstance(args[-1], Mapping) else {}
     return args, keywords
@@ -92,6 +108,19 @@ def _parameters(function: Function) -> Mapping[str, inspect.Parameter]:
         return inspect.signature(function).parameters
     except ValueError:  # Written in C.
         return {}
+
+
+def _shared_options(reference: Function, kernel: Function) -> list[str]:
+    """Flags, numbers and words with a default, that both take by name."""
+
+    def options(function: Function) -> list[str]:
+        return [
+            x.name
+            for x in _parameters(function).values()
+            if x.kind is not x.POSITIONAL_ONLY and type(x.default) in (bool, int, float, str)
+        ]
+
+    return [name for name in options(reference) if name in options(kernel)]
 
 
 def _default(parameter: inspect.Parameter | None, name: str) -> Any:
@@ -108,8 +137,12 @@ def _add_argument(calls: Calls, name: str, values: Sequence[Any], is_item: bool 
         return nest
     if any(map(is_tensor, values)):
         calls.inputs.append(name)
+        if any("complex" in str(x.dtype) for x in values if is_tensor(x)):
+            calls.complex_inputs.append(name)
+            values = list(map(as_pairs, values))
     elif kind := _attribute_type(values):
-        calls.attrs.append(Attribute(name, kind, None))
+        default = calls.omitted.get(name)
+        calls.attrs.append(Attribute(name, kind, default if np.isscalar(default) else None))
         calls.tuples += [name] * any(isinstance(x, tuple) for x in values)
     else:
         labels = [_label(x, values) for x in values]
@@ -122,7 +155,7 @@ def _add_argument(calls: Calls, name: str, values: Sequence[Any], is_item: bool 
 
 def _add_items(calls: Calls, name: str, values: Sequence[Any]) -> Any:
     if len({(type(x), frozenset(_keys(x))) for x in values}) > 1:
-        raise UsageError(f"{name} must have the same items in every example")
+        raise Unlike(f"{name} must have the same items in every call")
     items = {
         key: _add_argument(
             calls, re.sub(r"\W", "_", f"{name}_{key}"), [x[key] for x in values], True
@@ -179,6 +212,23 @@ def _less_defaults(
     count = max((i + 1 for i, name in enumerate(positional) if name not in left_out), default=0)
     keywords = {name: x for name, x in named.items() if name not in (*positional, *left_out)}
     return [named[name] for name in positional[:count]], keywords
+
+
+def as_pairs(value: Any) -> Any:
+    """A complex tensor as a real one with a last axis of 2. Anything else stays."""
+    if torch.is_tensor(value):
+        return torch.view_as_real(value.resolve_conj()) if value.is_complex() else value
+    is_complex = isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "c"
+    return np.stack([value.real, value.imag], -1) if is_complex else value
+
+
+def _as_complex(pairs: Any) -> Any:
+    if not torch.is_tensor(pairs):
+        return pairs[..., 0] + 1j * pairs[..., 1]
+    try:
+        return torch.view_as_complex(pairs)
+    except RuntimeError:  # Its layout parts the two.
+        return torch.complex(pairs[..., 0], pairs[..., 1])
 
 
 def _leaves(value: Any) -> list[Any]:

@@ -1,0 +1,61 @@
+"""The table of what was varied over what range, and what was not and why."""
+
+from collections.abc import Iterator, Sequence
+
+from .example import Example, Place
+from .study import Study
+
+
+def table(studies: Sequence[Study], tried: Sequence[Example]) -> str:
+    """The ranges are those of the calls that were `tried`, which need hold only shapes."""
+    lines = []
+    for number, study in enumerate(studies):
+        rows = list(
+            _rows(study, [x for x in tried if x.present.keys() == study.example.present.keys()])
+        )
+        width = min(max(len(label) for label, _ in rows), 40)
+        lines += [
+            f"varied from example {number}:",
+            *(f"  {label:{width}}  {text}" for label, text in rows),
+        ]
+    return "\n".join(lines)
+
+
+def _rows(study: Study, tried: Sequence[Example]) -> Iterator[tuple[str, str]]:
+    example = study.example
+    alike = [call.axes for call in tried if call.axes.keys() == example.axes.keys()]
+    varied: list[Place] = []
+    for tie in study.extents.ties:
+        varied += [*tie.units, *tie.broadcast]
+        first = next(place for place in tie.units if place in example.axes)
+        extents = [axes[first] for axes in alike] or [example.axes[first]]
+        step = f", in steps of {tie.units[first]}" * (tie.units[first] > 1)
+        yield example.label(tie.units), f"{min(extents):,} to {max(extents):,}{step}"
+        if tie.broadcast:
+            yield example.label(tie.broadcast), f"1, or as {example.label([first])}"
+    by_reason: dict[str, list[Place]] = {}
+    for place in (place for place in example.axes if place not in varied):
+        by_reason.setdefault(study.why_fixed(place) or _NONE_FOUND, []).append(place)
+    for reason, places in by_reason.items():
+        yield example.label(places), f"not varied: {reason}"
+    name = next(iter(example.present))
+    ranks = sorted({call.present[name].ndim for call in tried})
+    yield f"rank of {name}", _listed(ranks) if len(ranks) > 1 else f"not varied: {_NONE_FOUND}"
+    for name, contents in study.contents.items():
+        yield name, contents.description
+    for name in example.attrs:
+        values = list(dict.fromkeys(repr(call.attrs[name]) for call in tried))
+        if name in study.sizing_attributes:
+            yield name, "follows the shapes or the integers"
+        elif len(values) > 1:
+            yield name, _listed(values)
+        else:
+            why = "the reference ignores or refuses others" if name in study.attributes else "fixed"
+            yield name, f"not varied: {why}"
+
+
+_NONE_FOUND = "no other was found that the reference takes"
+
+
+def _listed(values: Sequence[object]) -> str:
+    return ", ".join(map(str, values))

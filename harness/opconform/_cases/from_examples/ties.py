@@ -1,0 +1,149 @@
+"""Which sizes of an example must change together, learnt by trying the reference."""
+
+import itertools
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from .example import Place, Sizes
+
+MOST_SUBSETS = 120  # Tried for the places of one extent.
+SMALL = 8
+STEPS = (1, 2, 3, 4, 8, 16, 32, 64, 128)
+PRIMES = (3, 5, 7, 11, 13, 17, 19, 23)
+
+
+@dataclass(eq=False)
+class Tie:
+    """Sizes that change together: each is its unit times one count."""
+
+    units: dict[Place, int]
+    given: int  # The example's count.
+    least: int = 1
+    # Leading axes of 1 that may take the count too, as a shared table becomes one for each sample.
+    broadcast: list[Place] = field(default_factory=list)
+    is_grouped: bool = False  # Whether they may also take a divisor of it, as heads in groups do.
+
+    @property
+    def unit(self) -> int:
+        return max(self.units.values())
+
+    def at(self, count: int) -> dict[Place, int]:
+        return {place: unit * count for place, unit in self.units.items()}
+
+
+class TieFinder:
+    """Finds the ties among the `free` places. `sizes` become small on the way, for speed."""
+
+    def __init__(
+        self,
+        given: Sizes,
+        axes: Collection[Place],
+        free: Sequence[Place],
+        accepts: Callable[[Sizes], bool],
+    ) -> None:
+        self.sizes, self.ties = dict(given), list[Tie]()
+        self._given, self._axes, self._left, self._accepts = given, axes, list(free), accepts
+
+    def find(self, unsplit: Collection[int]) -> list[Tie]:
+        """All places that have one of the `unsplit` extents stay tied."""
+        extents = sorted({self._given[place] for place in self._left} - {0, 1}, reverse=True)
+        for extent in (extent for extent in extents if extent > SMALL):
+            self._make_small(self._with_extent(extent))
+        for extent in extents:
+            places = self._with_extent(extent)
+            for subset in [places] if extent in unsplit else self._subsets(places):
+                self._try(subset)
+        for count in (2, 3):
+            for several in itertools.combinations(extents, count):
+                if all(classes := list(map(self._with_extent, several))):
+                    self._try(list(itertools.chain(*classes)))
+        if not unsplit:
+            self._tie_ones()
+        return self.ties
+
+    def _with_extent(self, extent: int) -> list[Place]:
+        return [place for place in self._left if self._given[place] == extent]
+
+    def _takes(self, changes: Sizes) -> bool:
+        return self._accepts({**self.sizes, **changes})
+
+    def _make_small(self, places: Sequence[Place]) -> None:
+        axes = [place for place in places if place in self._axes]
+        if axes and (tie := self._with_step(axes)):
+            self.sizes |= tie.at(min(tie.given, 3))
+
+    def _subsets(self, places: Sequence[Place]) -> Iterator[Sequence[Place]]:
+        """The smallest first, less those with a place that has been tied meanwhile."""
+        every = (s for n in range(1, len(places)) for s in itertools.combinations(places, n))
+        open_ones = (s for s in itertools.islice(every, 2**14) if set(s) <= set(self._left))
+        # Two axes of one tensor are seldom tied.
+        likely = (s for s in open_ones if len(s) < 4 or len({x.name for x in s}) == len(s))
+        yield from itertools.islice(likely, MOST_SUBSETS)
+        yield [place for place in places if place in self._left]
+
+    def _try(self, places: Sequence[Place]) -> None:
+        if not any(place in self._axes for place in places):
+            return
+        is_large = all(self.sizes[x] > 2 * SMALL and self.sizes[x] % 2 == 0 for x in places)
+        scaled = {x: self.sizes[x] // 2 if is_large else self.sizes[x] * 2 for x in places}
+        is_movable = self._takes(scaled) or self._takes({x: self.sizes[x] + 1 for x in places})
+        if is_movable and (tie := self._with_step(places)):
+            self._keep(tie)
+
+    def _keep(self, tie: Tie) -> None:
+        self.ties.append(tie)
+        self._left = [place for place in self._left if place not in tie.units]
+
+    def _with_step(self, places: Sequence[Place]) -> Tie | None:
+        """With the smallest units at which two other counts are taken."""
+        common = math.gcd(*(self._given[place] for place in places))
+        for step in (step for step in dict.fromkeys([*STEPS, common]) if common % step == 0):
+            tie = Tie({x: self._given[x] // common * step for x in places}, common // step)
+            tries = [(3, 5)] * (tie.given > SMALL) + [(tie.given + 1, tie.given + 2)]
+            if any(all(self._takes(tie.at(count)) for count in counts) for counts in tries):
+                return tie
+        return None
+
+    def _tie_ones(self) -> None:
+        """A 1 broadcasts, so it may grow alone. Two are tied if they cannot grow differently."""
+        first = next(iter(self._axes), None)
+        # A lone number stays one: a kernel for one scale is not one for a scale per channel.
+        ones = [
+            x
+            for x in self._with_extent(1)
+            if self._size(x.name) > 1 or (first and x.name == first.name)
+        ]
+        one, other = [*(n for n in PRIMES if n not in self.sizes.values()), 29, 31][:2]
+        ties: list[Tie] = []
+        for subset in self._subsets(ones) if ones else ():
+            tie = Tie(dict.fromkeys(subset, 1), 1)
+            if not (subset and self._takes(tie.at(one))):
+                continue
+            self._left = [place for place in self._left if place not in subset]
+            for earlier in list(ties):
+                together = earlier.at(one) | dict.fromkeys(subset, one)
+                if not self._takes(together | earlier.at(other)) and self._takes(together):
+                    tie.units = earlier.units | tie.units
+                    ties.remove(earlier)
+            ties.append(tie)
+        self.ties += ties
+        self._find_broadcast()
+
+    def _find_broadcast(self) -> None:
+        def is_shared_table(place: Place) -> bool:
+            longer = [x for x in self._axes if x.name == place.name and self._given[x] > 1]
+            return place.position == 0 and len(longer) > 1
+
+        shared = list(filter(is_shared_table, self._with_extent(1)))
+        for places in ([shared] if len(shared) > 1 else []) + [[place] for place in shared]:
+            for tie in (tie for tie in self.ties if tie.unit == 1):
+                if all(self._takes(tie.at(n) | dict.fromkeys(places, n)) for n in (5, 7)):
+                    tie.broadcast += places
+                    tie.is_grouped = self._takes(tie.at(6) | dict.fromkeys(tie.broadcast, 2))
+                    break
+            if any(tie.broadcast == shared for tie in self.ties):
+                return
+
+    def _size(self, name: str) -> int:
+        return math.prod(self._given[place] for place in self._axes if place.name == name)

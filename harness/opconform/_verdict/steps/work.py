@@ -1,0 +1,64 @@
+"""What a reference costs to follow, in a measure that no clock affects."""
+
+import contextlib
+import tracemalloc
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from opconform._spec import Array, InvalidInput
+from opconform._spec.torch_reference import TorchReference
+
+from .kinds import Call, is_real
+from .numpy_steps import follow_numpy
+
+STEP_ELEMENTS = 1500  # As many elements take as long as a step's overhead.
+OVERHEAD_STEPS = 8  # For drawing a case, sending it and comparing its results.
+
+
+class Work(NamedTuple):
+    """The steps of one run of a reference, and the elements that they read and write."""
+
+    steps: float
+    elements: float
+
+    @property
+    def total(self) -> float:
+        return (self.steps + OVERHEAD_STEPS) * STEP_ELEMENTS + self.elements
+
+
+def count_work(
+    function: Callable[..., Any], inputs: Sequence[Array | None], attrs: Mapping[str, Any]
+) -> Work:
+    sizes: list[int] = []
+
+    def take(call: Call) -> list[Array]:
+        results = call.compute(call.operands)
+        sizes.append(max((x.size for x in (*results, *filter(is_real, call.operands))), default=0))
+        return results
+
+    arguments = [x if x is None else x.copy() for x in inputs]
+    moved = sum(x.size for x in arguments if x is not None)
+    with contextlib.suppress(InvalidInput):
+        if isinstance(function, TorchReference):
+            from .torch_steps import TorchSteps
+
+            with TorchSteps(take):
+                moved += sum(x.size for x in function(*arguments, **attrs))
+        else:
+            followed = [follow_numpy(x, take) if is_real(x) else x for x in arguments]
+            moved += _peak_elements(lambda: function(*followed, **attrs))
+    return Work(len(sizes), sum(sizes) + moved)
+
+
+def _peak_elements(run: Callable[[], object]) -> int:
+    """Shows what `np.asarray` hides. It is rounded, so that Python's own objects do not count."""
+    was_tracing = tracemalloc.is_tracing()
+    tracemalloc.start()
+    try:
+        tracemalloc.reset_peak()
+        before = tracemalloc.get_traced_memory()[0]
+        run()
+        return ((tracemalloc.get_traced_memory()[1] - before) >> 19) << 16
+    finally:
+        if not was_tracing:
+            tracemalloc.stop()
