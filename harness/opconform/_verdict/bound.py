@@ -92,7 +92,9 @@ class ExpectedTensor:
             measured = np.where(np.isfinite(measured), measured, 0.0)
         errors, measured = [x * self._growth for x in errors], measured * self._growth
         scale = np.maximum(self._least_scale, measured)
-        found = Comparison(error, self._allowance + self._precision.error_limit * scale, anything)
+        bound = self._allowance + self._precision.error_limit * scale
+        anything = anything | (self._precision.error_limit * measured > self._precision.overflow)
+        found = Comparison(error, bound, anything)
         is_smooth = ~anything
         if sides:
             stacked = self._in_range(np.stack([want, *sides]))

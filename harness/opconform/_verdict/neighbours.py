@@ -11,7 +11,7 @@ from opconform._spec import Array
 REACH = 16
 DIGITS = np.uint64(45)  # Dropping these leaves a float64's first seven.
 
-ROW_REACH = 64
+ROW_REACH, FEW_ROWS = 64, 256
 
 
 def magnitude(values: Array) -> Array:
@@ -30,7 +30,9 @@ def row_size(want: Array, *, borrowing: bool) -> Array:
     rows = neighbours_size(want, range(want.ndim - 1))
     if not borrowing or rows.size == 1:
         return rows
-    return np.clip(neighbours_size(want, ()), rows, ROW_REACH * rows)
+    # The more rows there are, and the shorter, the smaller is the smallest of them by chance.
+    reach = ROW_REACH * max(rows.size / FEW_ROWS, 1) ** (1 / max(want.shape[-1], 1))
+    return np.clip(neighbours_size(want, ()), rows, reach * rows)
 
 
 def neighbours_size(want: Array, kept_axes: Sequence[int], reach: float = REACH) -> Array:

@@ -57,7 +57,7 @@ def test_a_quantised_element_may_go_either_way_only_at_a_step(torch, name):
 
 def test_complex_tensors_have_values_and_gradients(torch):
     z = torch.randn(3, 8, dtype=torch.complex64)
-    assert check(lambda z: z * z.conj().exp().sgn(), lambda z: z * (-1j * z.imag).exp(), z)
+    assert check(lambda z: z * z.conj() * z, lambda z: z.abs().square() * z, z)
     (failure,) = check(lambda z: z * z, lambda z: z * z.detach(), z).failures
     assert failure.check == "gradients"
     assert check(lambda z: z * z, lambda z: z * z, z, cases=[failure.path])
@@ -68,8 +68,9 @@ def test_a_statistic_may_be_float32_and_is_then_judged_in_it(torch):
         return x * 2, x.mean(-1)
 
     x = torch.randn(3, 8).bfloat16()
-    assert check(reference, lambda x: (x * 2, x.float().mean(-1)), x)
-    assert check(reference, lambda x: (x * 2, x.mean(-1).float()), x).failures
+    assert check(reference, lambda x: (x * 2, x.float().mean(-1)), x, gradients=False)
+    assert check(reference, lambda x: (((y := x.float()) * 2).bfloat16(), y.mean(-1)), x)
+    assert check(reference, lambda x: (x * 2, x.mean(-1).float()), x, gradients=False).failures
     assert "has dtype float32" in repr(check(reference, lambda x: (x.float() * 2, x.mean(-1)), x))
 
 
@@ -169,7 +170,7 @@ def test_two_calls_that_differ_within_the_bound_are_told(torch):
 
     def kernel(x):
         calls.append(None)
-        return x.tanh() * (1 + 2**-23 * (len(calls) % 3))
+        return x.tanh() * (1 + 2**-23 * (len(calls) % 7))
 
     assert "two calls on the same input" in repr(check(torch.tanh, kernel, torch.randn(3, 8)))
     assert "two calls" not in repr(check(torch.tanh, torch.tanh, torch.randn(3, 8)))

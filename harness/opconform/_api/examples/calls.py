@@ -216,8 +216,8 @@ def _less_defaults(
 
 def as_pairs(value: Any) -> Any:
     """A complex tensor as a real one with a last axis of 2. Anything else stays."""
-    if torch.is_tensor(value):
-        return torch.view_as_real(value.resolve_conj()) if value.is_complex() else value
+    if torch.is_tensor(value):  # Not view_as_real, whose backward pass takes few layouts.
+        return torch.stack([value.real, value.imag], -1) if value.is_complex() else value
     is_complex = isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "c"
     return np.stack([value.real, value.imag], -1) if is_complex else value
 

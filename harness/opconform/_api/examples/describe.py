@@ -1,5 +1,6 @@
 """An operator described by nothing but a reference and example calls."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,7 +12,7 @@ from opconform._cases.draw import Draw
 from opconform._cases.from_examples import Example, NearExamples, Reference
 from opconform._spec import Inferred, Input, Operator, Output
 from opconform._spec.dtypes import DTYPES, FLOATS, Array, dtype_name, is_float, widen
-from opconform._spec.errors import InvalidInput, UsageError, describe_error
+from opconform._spec.errors import InvalidInput, UsageError, describe_error, require
 from opconform._spec.torch_arrays import to_numpy
 from opconform._spec.torch_reference import TorchReference
 
@@ -99,7 +100,7 @@ def describe(
         outputs, as_written if behaviour.kind == "torch" else _unknown, as_given, dtypes[0]
     )
     differentiable = _differentiable(form, lifted.parameters, outputs, dtypes[0])
-    differentiable -= set(unread) & set(behaviour.updated)
+    differentiable -= {*behaviour.constants, *(set(unread) & set(behaviour.updated))}
 
     scratch = [key for key in unread if key not in behaviour.updated]
     call = form.as_written(lifted.kernel, behaviour.unreturned, scratch)
@@ -211,9 +212,13 @@ def _rejecting(reference: Function) -> Function:
     """Once it has taken the examples, whatever a reference raises on counts as forbidden."""
 
     def call(*inputs: Any, **attrs: Any) -> Any:
+        shapes = [x if x is None else x.shape for x in inputs]
         try:
-            return reference(*inputs, **attrs)
+            with warnings.catch_warnings(action="ignore"):  # Of calls that the user never made.
+                returned = reference(*inputs, **attrs)
         except Exception as error:
             raise InvalidInput(describe_error(error)) from error
+        require(shapes == [x if x is None else x.shape for x in inputs], "it resized an input")
+        return returned
 
     return call

@@ -29,6 +29,7 @@ class Behaviour:
     outputs: list[Output]
     updated: list[str]
     unreturned: list[str]  # Those of the updated inputs that it does not return.
+    constants: list[str]  # The inputs in which it cannot be differentiated.
 
 
 def try_reference(
@@ -43,27 +44,35 @@ def try_reference(
             continue
         if len({tuple((x.name, x.dtype) for x in each.outputs) for each in found}) > 1:
             raise Unlike("the reference must give the same outputs in every call")
-        return max(found, key=lambda each: sum(output.grad is None for output in each.outputs))
+        richest = max(found, key=lambda each: sum(x.grad is None for x in each.outputs))
+        return replace(richest, constants=[name for each in found for name in each.constants])
     problem = "its reference fails on an example in float64: " + "\n".join(errors)
     raise DescriptionError(name, problem)
 
 
 def _behaviour(reference: Function, example: Example, kind: str) -> Behaviour:
-    if kind == "torch":
+    floats = [name for name, x in example.present.items() if is_float(x)]
+
+    def takes_a_gradient(name: str) -> bool:
+        with contextlib.suppress(RuntimeError):
+            return bool(_run(reference, example, kind, [name]))
+        return False
+
+    try:
+        return _run(reference, example, kind, floats)
+    except RuntimeError as error:
         # numpy's functions take a torch tensor too, but not one that needs a gradient.
-        try:
-            return _run(reference, example, kind, needs_gradients=True)
-        except RuntimeError as error:
-            if "out=" not in str(error):
-                raise
-    return _run(reference, example, kind, needs_gradients=False)
+        if kind == "numpy" or "numpy()" in str(error):
+            raise
+    # Autograd refuses some inputs, such as a running mean, and all beside an `out=`.
+    return _run(reference, example, kind, list(filter(takes_a_gradient, floats)))
 
 
-def _run(reference: Function, example: Example, kind: str, needs_gradients: bool) -> Behaviour:
-    def fresh(array: Array) -> Any:
+def _run(reference: Function, example: Example, kind: str, leaves: Collection[str]) -> Behaviour:
+    def fresh(name: str, array: Array) -> Any:
         if kind == "numpy":
             return array.copy()
-        return to_torch(array).requires_grad_(needs_gradients and is_float(array)).clone()
+        return to_torch(array).requires_grad_(name in leaves).clone()
 
     def plain(value: Any) -> Array:
         if torch.is_tensor(value) != (kind == "torch"):
@@ -77,8 +86,9 @@ def _run(reference: Function, example: Example, kind: str, needs_gradients: bool
         )
 
     inputs: dict[str, Any] = {
-        key: None if x is None else fresh(x) for key, x in example.inputs.items()
+        key: None if x is None else fresh(key, x) for key, x in example.inputs.items()
     }
+    steps = {key: getattr(x, "grad_fn", None) for key, x in inputs.items()}
     call = TorchReference(reference).on_tensors if kind == "torch" else reference
     with np.errstate(all="ignore"):
         returned = as_list(call(*inputs.values(), **example.attrs))
@@ -92,7 +102,10 @@ def _run(reference: Function, example: Example, kind: str, needs_gradients: bool
         dtype = dtype_name(plain(value))
         if dtype not in DTYPES:
             raise TypeError(f"it returned {dtype} values")
-        is_detached = kind == "torch" and not value.requires_grad
+        # An update under no_grad, as an optimiser's is, leaves the tensor's last step as it was.
+        is_detached = kind == "torch" and (
+            not value.requires_grad or value.grad_fn is steps.get(name)
+        )
         outputs.append(
             Output(
                 name, dtype=None if dtype in FLOATS else dtype, grad=False if is_detached else None
@@ -100,7 +113,8 @@ def _run(reference: Function, example: Example, kind: str, needs_gradients: bool
         )
     if not outputs:
         raise TypeError("it returned nothing and updated no input")
-    return Behaviour(kind, outputs, updated, [x.name for x in outputs[len(returned) :]])
+    constants = [key for key in example.present if key not in leaves]
+    return Behaviour(kind, outputs, updated, [x.name for x in outputs[len(returned) :]], constants)
 
 
 def unread_inputs(

@@ -1,8 +1,8 @@
 """The adapter of opconform.check, which sets torch up as the kernel's declarations say."""
 
 import functools
+import threading
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -45,18 +45,24 @@ def _on_threads(runner: Runner, case: Case) -> Iterable[Array]:
     """From a new thread, since the OpenMP pool that a fork inherits has lost its own."""
     import torch
 
-    def run() -> list[Array]:
+    results, errors = list[Array](), list[BaseException]()
+
+    def run() -> None:
         torch.set_num_threads(THREADS)
-        return list(runner(case))
+        try:
+            results.extend(runner(case))
+        except BaseException as error:
+            errors.append(error)
 
     if torch.is_autocast_enabled("cpu"):
         return runner(case)  # It is a setting of this thread.
-    before = torch.get_num_threads()
-    try:
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(run).result()
-    finally:
-        torch.set_num_threads(before)
+    before, thread = torch.get_num_threads(), threading.Thread(target=run)
+    thread.start()
+    thread.join()
+    torch.set_num_threads(before)
+    if errors:
+        raise errors[0]
+    return results
 
 
 @contextmanager

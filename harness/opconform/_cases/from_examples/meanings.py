@@ -58,7 +58,7 @@ class _Inquiry:
             return Segments(
                 self._name, self._array, ends, self._call.label(ends), is_cumulative=True
             )
-        if total and not (ends or is_index):
+        if total and not (ends or is_index) and limit in (None, self._array.sum()):
             return Segments(
                 self._name, self._array, total, self._call.label(total), is_cumulative=False
             )
@@ -118,8 +118,16 @@ class _Inquiry:
             and -value not in self._sizes  # That one counts from the end.
             and self._results(value) is not None
             and not self._are_alike(value, value - 1)
-            and self._are_alike(value - 1, value - 2)
+            and (self._are_alike(value - 1, value - 2) or self._alone_does_not_wrap(value))
         ]
+
+    def _alone_does_not_wrap(self, value: int) -> bool:
+        return self._results(value - 1) is not None and any(
+            self._are_alike(value - 1, size + value - 1)
+            and not self._are_alike(value, size + value)
+            for size in self._sizes
+            if size + value > 0
+        )
 
     def _are_alike(self, value: int, other: int) -> bool:
         return same_results(self._results(value), self._results(other))

@@ -63,10 +63,8 @@ class Study:
 
     def is_valid(self, call: Example, largest: float = math.inf) -> bool:
         """The reference takes it, and is finite and below `largest` wherever the example's is."""
-        results, left = self._reference.run(call)
+        results = self._reference.results(call)
         if results is None or len(results) != len(self._usual):
-            return False
-        if any(x is not None and x.shape != call.present[name].shape for name, x in left.items()):
             return False
         return all(_kinds(x, largest) <= usual for x, usual in zip(results, self._usual))
 

@@ -25,7 +25,8 @@ MOST_STEPS = 50_000
 MOST_ELEMENTS = 2**26
 # Turns a random int64 into a number of standard deviation 1.
 UNIT = math.sqrt(3) / 2**63
-DISTANCES = 127  # A prime, so that every stride reaches all of them.
+# Fractions are far from these, so that their first few multiples already leave no wide gap.
+STRIDES = np.array([(5**0.5 - 1) / 2, 2**0.5 - 1, 3**0.5 - 1, (13**0.5 - 3) / 2, 7**0.5 - 2])
 
 
 @dataclass
@@ -38,6 +39,16 @@ class Step:
     sizes: list[Array | None]
     overflows: list[Array | None]  # Where the result is beyond the kernel's arithmetic.
     pick: PickStep | None  # If an output shows what it picked.
+
+    @functools.cached_property
+    def places(self) -> list[Any]:
+        """For each result, an index of the elements that have errors, if those are few."""
+        return [
+            np.nonzero(size)
+            if size is not None and 4 * np.count_nonzero(size) < size.size and size.ndim
+            else ...
+            for size in self.sizes
+        ]
 
 
 class Run(Disturbance):
@@ -246,20 +257,20 @@ class SideRun(_Rerun):
         for position, (result, clean) in enumerate(zip(results, step.results)):
             size = step.sizes[position]
             if not _is_decided(call, result):
-                results[position] = self._moved(result, size)
+                results[position] = self._moved(result, size, step.places[position])
             elif self._is_twin or step.pick:
                 results[position] = clean.copy("K")
             else:
                 self.has_jumped |= not np.array_equal(result, clean, equal_nan=True)
         return results
 
-    def _moved(self, result: Array, size: Array | None) -> Array:
+    def _moved(self, result: Array, size: Array | None, places: Any) -> Array:
         if size is None or size.shape != result.shape:
             return result
+        moved, values = result.copy("K"), result[places]
+        error = self._error(np.asarray(size[places])) * (1 + 1j if result.dtype.kind == "c" else 1)
         # What float32 holds exactly, such as a position in halves, is not rounded.
-        rounds = np.asarray(result.real.astype(np.float32) != result)
-        moved = result.copy("K")
-        moved[rounds] += self._error(size, rounds) * (1 + 1j if result.dtype.kind == "c" else 1)
+        moved[places] = values + error * (values.real.astype(np.float32) != values)
         return moved
 
     def _off_zero(self, x: Array) -> Array:
@@ -269,18 +280,12 @@ class SideRun(_Rerun):
     def _marked_roundoff(self) -> float:
         return self.precision.roundoff
 
-    def _error(self, size: Array, where: Any = ...) -> Array:
+    def _error(self, size: Array) -> Array:
         """Runs come in mirrored pairs, in which each element visits all distances in turn."""
-        distances = _distances(self._pair)[self._rng.integers(DISTANCES**2, size=size.shape)[where]]
-        signs = self._signs.random(size.shape)[where] - 0.5
-        return np.asarray(np.copysign(distances, signs) * self._reach * size[where])
-
-
-@functools.lru_cache(32)
-def _distances(turn: int) -> Array:
-    """Where each stride and start has got to, between 0 and 1."""
-    stride, start = np.divmod(np.arange(DISTANCES**2), DISTANCES)
-    return ((np.maximum(stride, 1) * turn + start) % DISTANCES + 0.5) / DISTANCES
+        stride, start = np.divmod(len(STRIDES) * self._rng.random(size.shape), 1)
+        distances = (start + self._pair * STRIDES[stride.astype(int)]) % 1
+        signs = self._signs.random(size.shape) - 0.5
+        return np.asarray(np.copysign(distances, signs) * self._reach * size)
 
 
 def _is_decided(call: Call, result: Array) -> bool:

@@ -43,7 +43,9 @@ def _inner_sizes(call: Call, results: Sequence[Array], precision: Precision) -> 
     if call.kind is Kind.UNKNOWN:
         # It may sum along any axis, or compute positions on it.
         longest = max((extent for x in operands for extent in x.shape), default=1)
-        return [roundoff * (1 + longest / 8) * size_around(result) for result in results]
+        # It may also take a difference of terms near 1, as a logarithm or a loss does.
+        unit = min(max((magnitude(x).max(initial=0) for x in operands), default=0), 1)
+        return [roundoff * ((1 + longest / 8) * size_around(x) + unit) for x in results]
     # Equal terms all round the same way, by a sixth of a rounding each in the root mean square.
     per_term = roundoff / 6 / precision.rms_limit
     totals, counts = (

@@ -84,6 +84,9 @@ class Trace:
         if results is None or not run.has_jumped:
             return None
         twins = self._rerun(SideRun(recording, number, moves_zeros, is_twin=True)) or self.results
+        if self._precision.coarse:
+            # A step this coarse can carry a weight from 0 to 1 with no decision, as a jump would.
+            twins = [np.where(clean == 0, clean, x) for x, clean in zip(twins, self.results)]
         return list(map(_jumped, wanted, self.results, results, twins))
 
     def allowed_picks(self, got: Sequence[Array]) -> list[Picks]:
