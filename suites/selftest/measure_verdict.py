@@ -31,7 +31,13 @@ def judge_right_kernel(job):
     for case in corpus.generated():
         if case.name.startswith("generated"):
             case = corpus.with_cotangent(case, op.later_outputs(dtype, undeclared=True))
-            results = Call(described.kernel, op, case, device).results()
+            try:
+                results = Call(described.kernel, op, case, device).results()
+            except (RuntimeError, ValueError, IndexError):
+                if not op.novelty(case):
+                    raise
+                counts.update(declined=1)
+                continue
             got = dict(zip(op.result_dtypes(case), results))
             verdict = corpus.oracle.judge(case, got, precision(pair.arithmetics[dtype], dtype))
             counts.update(cases=1, elements=verdict.elements, undecided=verdict.undecided)
@@ -76,6 +82,7 @@ def measure_right_kernels(options, pool):
         )
         print(f"{name:22} {row['cases']:7} {row['alarms']:6} {figures}")
     print(f"{row['known']} more were rejected for known faults of torch")
+    print(f"{row['declined']} more were declined by the kernel, such as another rank")
     return not row["alarms"] and undecided < MOST_UNDECIDED
 
 

@@ -10,7 +10,7 @@ def test_no_formula_raises_an_alarm(dtype):
 
     found = [judge_right_kernel((name, dtype, 0, 5, "cpu")) for name in PAIRS]
     assert [alarm for _, _, alarms in found for alarm in alarms] == []
-    assert all(counts["cases"] == 5 for _, counts, _ in found)
+    assert all(n["cases"] and n["cases"] + n["declined"] == 5 for _, n, _ in found)
 
 
 @pytest.mark.usefixtures("in_tmp_path")
