@@ -240,7 +240,7 @@ def conv1d(x, weight):
     return torch.einsum("nclk,ock->nol", windows, weight)
 
 
-@pair(None, (1, 2, 6, 7), (4, 2, 3, 3), float16=ROUNDS)
+@pair(None, (1, 2, 6, 7), (4, 2, 3, 3), float16=SUMS)
 def conv2d(x, weight):
     return F.conv2d(x, weight[..., :3, :3], padding=1)
 

@@ -29,6 +29,7 @@ from opconform._spec.errors import NoGradient, TableError, Violation
 from opconform._verdict import MOST_RUNS, Oracle, with_declared_cotangents
 
 from .checks import CHECKS, Check
+from .checks.layouts import refuses_layouts
 
 # A reference's own gradient is held against differences at this many elements of each input.
 SELF_CHECK_ELEMENTS = 12
@@ -242,6 +243,8 @@ class Subject:
     def _novelty(self, case: Case) -> str | None:
         if not isinstance(self.op, Inferred):
             return None
+        if case.layouts and refuses_layouts(self.op, case):
+            return "layouts that the reference refuses too"
         return next(filter(None, map(self.op.novelty, (case, *case.history))), None)
 
     def _attempt_without(

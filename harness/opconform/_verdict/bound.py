@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
@@ -86,21 +87,20 @@ class ExpectedTensor:
         anything = np.isnan(want)
         if self.copied:
             return Comparison(np.where(anything, 0.0, error), np.zeros(want.shape), anything)
-        measured = np.hypot.reduce(errors, initial=0) / len(errors) ** 0.5 if errors else 0.0
+        measured = reduce(np.hypot, errors, 0.0) / max(len(errors), 1) ** 0.5
         if not np.isfinite(measured).all():
-            anything = anything | np.isnan(errors).any(axis=0) | (np.isinf(measured) & is_finite)
+            anything = reduce(np.logical_or, map(np.isnan, errors), anything)
+            anything = anything | (np.isinf(measured) & is_finite)
             measured = np.where(np.isfinite(measured), measured, 0.0)
-        errors, measured = [x * self._growth for x in errors], measured * self._growth
+        measured = measured * self._growth
         scale = np.maximum(self._least_scale, measured)
         bound = self._allowance + self._precision.error_limit * scale
         anything = anything | (self._precision.error_limit * measured > self._precision.overflow)
-        found = Comparison(error, bound, anything)
-        is_smooth = ~anything
+        found, is_jump = Comparison(error, bound, anything), np.zeros(want.shape, bool)
         if sides:
-            stacked = self._in_range(np.stack([want, *sides]))
-            anything = anything | np.isnan(stacked).any(axis=0)
-            found, is_jump = self._across_jumps(found, got, np.where(anything, 0.0, stacked))
-            is_smooth = ~(anything | is_jump)
+            anything = reduce(np.logical_or, map(np.isnan, sides), anything)
+            found, is_jump = self._with_sides(found, got, sides, ~anything)
+        is_smooth = ~(anything | is_jump)
         found = Comparison(
             np.where(anything, 0.0, found.error), found.bound, found.undecided | anything
         )
@@ -109,8 +109,26 @@ class ExpectedTensor:
         counted = is_smooth & ((error > 0) | (want != 0))
         return self._overall(found, counted, measured, errors)
 
+    def _with_sides(
+        self, found: Comparison, got: Array, sides: Sequence[Array], is_decided: Array
+    ) -> tuple[Comparison, Array]:
+        """Only the few elements that jumped are looked at again, and those tied with them."""
+        at = reduce(np.logical_or, (side != self.want for side in sides)) & is_decided
+        if self._input is not None:
+            at = (at | np.isin(widen(self._input), widen(self._input[at]))) & is_decided
+        error, bound = np.array(found.error), np.array(found.bound)
+        several, is_jump = np.zeros(got.shape, bool), np.zeros(got.shape, bool)
+        part, is_jump[at] = self._across_jumps(
+            Comparison(error[at], bound[at], several[at]),
+            got[at],
+            self._in_range(np.stack([x[at] for x in (self.want, *sides)])),
+            None if self._input is None else self._input[at],
+        )
+        error[at], bound[at], several[at] = part.error, part.bound, part.undecided
+        return Comparison(error, bound, several), is_jump
+
     def _across_jumps(
-        self, found: Comparison, got: Array, sides: Array
+        self, found: Comparison, got: Array, sides: Array, inputs: Array | None
     ) -> tuple[Comparison, Array]:
         """An element at one jump must match a side. At several it is undecided."""
         jumps = sides - sides[0]
@@ -123,8 +141,8 @@ class ExpectedTensor:
         to_known_sides = np.minimum(distances, np.abs(jumps - far_jump))
         several = (to_known_sides > found.bound + blur * farthest).any(axis=0)
         is_jump = farthest > 0
-        if self._input is not None:
-            low, high, is_jump = _subgradients(sides, is_jump, self._input)
+        if inputs is not None:
+            low, high, is_jump = _subgradients(sides, is_jump, inputs)
             several |= is_jump & (error > found.bound) & (got >= low) & (got <= high)
             farthest = np.where(is_jump, np.maximum(farthest, (high - low) / JUMP_REACH), 0.0)
         bound = found.bound + several * JUMP_REACH * farthest
@@ -146,7 +164,7 @@ class ExpectedTensor:
         # Few errors vary more than many. Elements share one where the imagined errors say so, and
         # in any kernel where their values are close.
         usual = _row_rms(np.broadcast_to(measured, counted.shape), counted)
-        ratios = ((x / usual)[counted] for x in imagined)
+        ratios = ((x * self._growth / usual)[counted] for x in imagined)
         spread = max((_rms(x[np.isfinite(x)]) for x in ratios), default=1.0)
         shared = min(1 + 7 * max(spread - 1, 0) ** 3, ONE_ERROR_WIDENING)
         widening = max(shared, ONE_ERROR_WIDENING / distinct_count(self.want[counted]) ** 0.5)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Protocol
 
 import numpy as np
@@ -13,6 +14,8 @@ from .bound import Comparison, ExpectedTensor
 # The reruns of the reference, which are made in these stages until the result passes.
 STAGES = (0, 2, 4, 8, 16, 32)
 MOST_RUNS = 1024  # Of those that look for jumps, while they still find new ones.
+# For the sake of memory, a large result gets fewer runs. They are the later ones, which are wider.
+MOST_KEPT_ELEMENTS, FEWEST_RUNS, SKIPPED_RUNS = 2**25, 8, 4
 
 
 class Evidence(Protocol):
@@ -45,14 +48,17 @@ class Expectation:
 
         They are the same whatever was gathered before, so a verdict depends on no other.
         """
+        affordable = MOST_KEPT_ELEMENTS // max(sum(x.want.size for x in self.tensors), 1)
+        most_runs = min(most_runs, max(affordable, FEWEST_RUNS))
+        first = SKIPPED_RUNS if affordable < 2 * FEWEST_RUNS else 0
         for count in (count for count in STAGES if count <= most_runs):
-            self.errors += map(evidence.errors, range(len(self.errors), count))
+            self.errors += map(evidence.errors, range(first + len(self.errors), first + count))
             self.notes = list(dict.fromkeys([*self.notes, *evidence.notes]))
             yield count, count // 2
             if count and self._finds_sides(evidence, count):
                 yield count, count
         # A position that is blurred over many pixels takes many runs to reach them all.
-        while count < most_runs and self._reached(count) > 1.01 * self._reached(count // 2):
+        while 2 * count <= most_runs and self._reached(count) > 1.01 * self._reached(count // 2):
             count *= 2
             self._finds_sides(evidence, count)
             yield STAGES[-1], count
@@ -76,7 +82,7 @@ class Expectation:
         """How many elements have jumped in the first runs."""
         runs = [run for run in self.sides[:count] if run]
         return sum(
-            int((np.stack(sides) != tensor.want).any(axis=0).sum())
+            int(reduce(np.logical_or, (side != tensor.want for side in sides)).sum())
             for tensor, sides in zip(self.tensors, zip(*runs))
         )
 

@@ -256,3 +256,21 @@ def test_inside_pytest_it_follows_the_options_and_shows_its_whole_message(pytest
     (failed,) = [x for x in read_results(pytester.path / "out") if x["status"] == "failed"]
     assert "test_wrong" in failed["op"]
     assert (pytester.path / "out/failures" / failed["failure"]["file"]).exists()
+
+
+def test_a_kernel_may_refuse_a_layout_only_if_the_reference_does(torch):
+    def viewing(x):
+        return x.view(-1).tanh()
+
+    options = {"checks": ["layouts"], "effort": 0.2}
+    report = check(viewing, viewing, torch.randn(3, 8), **options)
+    assert report and "layouts that the reference refuses too" in repr(report)
+    assert check(lambda x: x.flatten().tanh(), viewing, torch.randn(3, 8), **options).failures
+
+
+def test_a_costly_backward_pass_counts_as_work(torch):
+    from opconform._verdict import count_work
+
+    reference = opconform.torch_reference(lambda x: torch.linalg.lu_factor(x)[0])
+    tall = np.random.default_rng(0).standard_normal((400, 2))
+    assert count_work(reference, [tall], {}).elements > 400**2 / 4

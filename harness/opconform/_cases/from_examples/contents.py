@@ -184,7 +184,10 @@ def _drawn_pattern(draw: Draw, shape: Shape, polarities: dict[str, bool]) -> Arr
 
 
 def is_binary(array: Array) -> bool:
-    return array.dtype == bool or (array.size > 3 and set(np.unique(array).tolist()) == {0, 1})
+    if array.dtype == bool:
+        return True
+    zeros, ones = array == 0, array == 1
+    return bool(array.size > 3 and zeros.any() and ones.any() and (zeros | ones).all())
 
 
 def real_contents(name: str, array: Array) -> Contents:

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from opconform._backends.buffers import place
 from opconform._cases.corpus import Corpus
-from opconform._spec import Array, Case, Inferred, InvalidInput
+from opconform._spec import Array, Case, Inferred, InvalidInput, Operator, widen
 from opconform._spec.case import LATER_COTANGENT
 from opconform._spec.requests import LAYOUTS
 
@@ -29,7 +30,7 @@ def with_layouts(corpus: Corpus, case: Case) -> Case:
 def _constant_along_an_axis(
     corpus: Corpus, case: Case, name: str, rng: np.random.Generator
 ) -> Case | None:
-    """None where that would make the case invalid, or mean another output shape."""
+    """None where that would make the case invalid or singular, or mean another output shape."""
     tensor = case.tensors[name]
     axes = [axis for axis, extent in enumerate(tensor.shape) if extent > 1]
     if not axes or not tensor.size or name in corpus.op.output_dtypes(case):
@@ -46,11 +47,26 @@ def _constant_along_an_axis(
     # Mixing up the columns of an exact case could spoil what made it exact.
     changed = replace(case.with_values(**{name: constant}), exact=False)
     try:
-        new, old = ([x.shape for x in corpus.oracle.outputs(c)] for c in (changed, case))
+        new, old = (
+            [(x.shape, np.isfinite(x).all()) for x in corpus.oracle.outputs(c)]
+            for c in (changed, case)
+        )
     except InvalidInput:
         return None
     compared = None if case.later_cotangents else 1
     return changed if new[:compared] == old[:compared] else None
+
+
+def refuses_layouts(op: Operator, case: Case) -> bool:
+    """Whether the reference itself raises on them, as one that calls `view` does."""
+    laid_out = {
+        name: place(widen(x), case.layouts.get(name)).view for name, x in case.inputs.items()
+    }
+    try:
+        op.reference(*op.arguments(laid_out), **case.attrs)
+    except InvalidInput:
+        return True
+    return False
 
 
 LAYOUTS_CHECK = Check("layouts", with_layouts, optional=True)

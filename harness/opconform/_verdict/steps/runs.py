@@ -16,7 +16,7 @@ from ..rounding import Disturbance
 from .kinds import Call, Kind, denominator, is_real
 from .numpy_steps import follow_numpy
 from .picks import Picks, PickStep, find_pick
-from .sizes import error_sizes, size_around
+from .sizes import error_sizes, operand_size
 
 # An input is exact, but a kernel may scale or shift it, and round that, before it is used.
 INPUT_ROUNDINGS = 0.7
@@ -117,14 +117,19 @@ class Recording(Run):
             self.unknown[call.name] = None
         self.has_decisions |= any(_is_decided(call, result) for result in results)
         sizes = error_sizes(call, results, self.precision, self._dtype)
-        overflows = list(map(self._overflow, results, sizes))
+        overflows = [self._overflow(call, *pair) for pair in zip(results, sizes)]
         kept = [result.copy("K") for result in results]
         self.steps.append(Step(call.name, operands, kept, sizes, overflows, pick))
         return results
 
-    def _overflow(self, result: Array, size: Array | None) -> Array | None:
+    def _overflow(self, call: Call, result: Array, size: Array | None) -> Array | None:
         # Half of the range, since a kernel's values may be a little larger.
         limit = self.precision.overflow / 2
+        if size is not None and call.kind is Kind.UNKNOWN and not self.precision.coarse:
+            # It may multiply any result by an operand, and pass that on to all others.
+            factor = max(magnitude(x).max(initial=1) for x in filter(is_real, call.operands))
+            if magnitude(result).max(initial=0) * factor > limit:
+                return np.ones(result.shape, bool)
         if size is None or size.max(initial=0) <= self.precision.roundoff * limit:
             return None
         return np.asarray(np.abs(result) > limit)
@@ -201,8 +206,7 @@ class ErrorRun(_Rerun):
             flipped = clean + (clean - operand)
             operand = np.where(is_flipped & np.isfinite(flipped), flipped, operand)
         if call.kind is Kind.UNKNOWN:
-            # As for a stable algorithm, which is exact for a nearby operand.
-            size = self._gain * self.precision.sum_roundoff * size_around(clean)
+            size = self._gain * self.precision.sum_roundoff * operand_size(call, clean)
             operand = np.asarray(operand + size * self._rng.standard_normal(clean.shape))
         return operand
 

@@ -42,7 +42,7 @@ def _inner_sizes(call: Call, results: Sequence[Array], precision: Precision) -> 
     operands = list(filter(is_real, call.operands))
     if call.kind is Kind.UNKNOWN:
         # It may sum along any axis, or compute positions on it.
-        longest = max((extent for x in operands for extent in x.shape), default=1)
+        longest = max((extent for x in (*operands, *results) for extent in x.shape), default=1)
         # It may also take a difference of terms near 1, as a logarithm or a loss does.
         unit = min(max((magnitude(x).max(initial=0) for x in operands), default=0), 1)
         return [roundoff * ((1 + longest / 8) * size_around(x) + unit) for x in results]
@@ -72,3 +72,12 @@ def size_around(values: Array) -> Array:
     """For each element, its own magnitude or that of its neighbours, whichever is larger."""
     sizes = magnitude(values)
     return np.asarray(np.maximum(sizes, row_size(sizes, borrowing=True)))
+
+
+def operand_size(call: Call, operand: Array) -> Array:
+    """A stable algorithm is exact for an operand that is off by some roundings of this size."""
+    size = size_around(operand)
+    if "linalg" in call.name and operand.ndim > 1:
+        # A factorisation mixes all rows of a matrix, whatever their scales.
+        return np.maximum(size, magnitude(operand).max((-2, -1), keepdims=True, initial=0))
+    return size

@@ -13,6 +13,7 @@ from .numpy_steps import follow_numpy
 
 STEP_ELEMENTS = 1500  # As many elements take as long as a step's overhead.
 OVERHEAD_STEPS = 8  # For drawing a case, sending it and comparing its results.
+USUAL_BACKWARD = 4  # A backward pass counts only if it takes more than this many forward ones.
 
 
 class Work(NamedTuple):
@@ -38,16 +39,41 @@ def count_work(
 
     arguments = [x if x is None else x.copy() for x in inputs]
     moved = sum(x.size for x in arguments if x is not None)
-    with contextlib.suppress(InvalidInput):
-        if isinstance(function, TorchReference):
-            from .torch_steps import TorchSteps
-
-            with TorchSteps(take):
-                moved += sum(x.size for x in function(*arguments, **attrs))
-        else:
-            followed = [follow_numpy(x, take) if is_real(x) else x for x in arguments]
+    if not isinstance(function, TorchReference):
+        followed = [follow_numpy(x, take) if is_real(x) else x for x in arguments]
+        with contextlib.suppress(InvalidInput):
             moved += _peak_elements(lambda: function(*followed, **attrs))
-    return Work(len(sizes), sum(sizes) + moved)
+        return Work(len(sizes), sum(sizes) + moved)
+
+    from .torch_steps import TorchSteps
+
+    with contextlib.suppress(InvalidInput), TorchSteps(take):
+        moved += sum(x.size for x in function(*arguments, **attrs))
+    steps, elements = len(sizes), sum(sizes) + moved
+    # Autograd refuses some references, which then have no backward pass to count.
+    with contextlib.suppress(InvalidInput, RuntimeError):
+        backward = _backward_pass(function, inputs, attrs)
+        sizes.clear()
+        with TorchSteps(take):
+            backward()
+        elements = max(elements, sum(sizes) // USUAL_BACKWARD)
+    return Work(steps, elements)
+
+
+def _backward_pass(
+    function: TorchReference, inputs: Sequence[Array | None], attrs: Mapping[str, Any]
+) -> Callable[[], object]:
+    import torch
+
+    from opconform._spec.torch_arrays import to_torch
+
+    tensors = [x if x is None else to_torch(x.copy()).requires_grad_(is_real(x)) for x in inputs]
+    leaves = [x for x in tensors if x is not None and x.requires_grad]
+    with torch.enable_grad():
+        returned = function.on_tensors(*(x if x is None else x.clone() for x in tensors), **attrs)
+    outputs = [x for x in returned if x.requires_grad]
+    ones = [torch.ones_like(x) for x in outputs]
+    return lambda: outputs and torch.autograd.grad(outputs, leaves, ones, allow_unused=True)
 
 
 def _peak_elements(run: Callable[[], object]) -> int:
