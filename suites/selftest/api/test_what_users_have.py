@@ -274,3 +274,11 @@ def test_a_costly_backward_pass_counts_as_work(torch):
     reference = opconform.torch_reference(lambda x: torch.linalg.lu_factor(x)[0])
     tall = np.random.default_rng(0).standard_normal((400, 2))
     assert count_work(reference, [tall], {}).elements > 400**2 / 4
+
+
+def test_a_weight_of_one_may_cancel_in_the_kernel_and_not_in_the_reference(torch):
+    def blend(x, y, weight):
+        return x * weight + y * (1 - weight)
+
+    example = torch.randn(3, 8) / 1000, torch.randn(3, 8) * 1000, 1.0
+    assert check(blend, lambda x, y, weight: y + weight * (x - y), *example, gradients=False)

@@ -153,3 +153,15 @@ def test_a_fault_beyond_the_example_is_found(name, fault):
     from measure_kinds import check
 
     assert check(name, fault, time_limit=600, checks=["values"]).failures
+
+
+def test_an_axis_whose_surplus_a_loop_ignores_is_still_tied(torch, cases):
+    def scan(x, decay):
+        state = 0
+        for step in range(x.shape[1]):
+            state = state * decay[:, step] + x[:, step]
+        return state
+
+    found = cases(scan, torch.randn(2, 6), torch.rand(2, 6))
+    assert all(case["x"].shape[-1] == case["decay"].shape[-1] for case in found)
+    assert max(extents(found, "x", -1)) > 64

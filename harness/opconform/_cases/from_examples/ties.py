@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from .example import Place, Sizes
@@ -52,12 +52,11 @@ class TieFinder:
             self._make_small(self._with_extent(extent))
         for extent in extents:
             places = self._with_extent(extent)
-            for subset in [places] if extent in unsplit else self._subsets(places):
-                self._try(subset)
+            self._tie_among([places] if extent in unsplit else self._subsets(places))
         for count in (2, 3):
             for several in itertools.combinations(extents, count):
                 if all(classes := list(map(self._with_extent, several))):
-                    self._try(list(itertools.chain(*classes)))
+                    self._tie_among([list(itertools.chain(*classes))])
         if not unsplit:
             self._tie_ones()
         return self.ties
@@ -82,14 +81,26 @@ class TieFinder:
         yield from itertools.islice(likely, MOST_SUBSETS)
         yield [place for place in places if place in self._left]
 
-    def _try(self, places: Sequence[Place]) -> None:
+    def _tie_among(self, subsets: Iterable[Sequence[Place]]) -> None:
+        """Ties that can only grow come last: a loop over one tensor ignores another's surplus."""
+        growing = []
+        for tie in filter(None, map(self._tie_of, subsets)):
+            smaller = {place: self.sizes[place] - unit for place, unit in tie.units.items()}
+            if min(smaller.values()) > 0 and self._takes(smaller):
+                self._keep(tie)
+            else:
+                growing.append(tie)
+        for tie in growing:
+            if set(tie.units) <= set(self._left):
+                self._keep(tie)
+
+    def _tie_of(self, places: Sequence[Place]) -> Tie | None:
         if not any(place in self._axes for place in places):
-            return
+            return None
         is_large = all(self.sizes[x] > 2 * SMALL and self.sizes[x] % 2 == 0 for x in places)
         scaled = {x: self.sizes[x] // 2 if is_large else self.sizes[x] * 2 for x in places}
         is_movable = self._takes(scaled) or self._takes({x: self.sizes[x] + 1 for x in places})
-        if is_movable and (tie := self._with_step(places)):
-            self._keep(tie)
+        return self._with_step(places) if is_movable else None
 
     def _keep(self, tie: Tie) -> None:
         self.ties.append(tie)

@@ -37,9 +37,12 @@ def _inner_sizes(call: Call, results: Sequence[Array], precision: Precision) -> 
     roundoff = precision.sum_roundoff
     if call.kind is Kind.BOUNDED:
         return [precision.roundoff] * len(results)
+    operands = list(filter(is_real, call.operands))
+    if call.name in ("mul", "multiply") and any(type(x) is float and x == 0 for x in call.operands):
+        # Such a factor is mostly `1 - weight`, which cancelled in Python where no step shows it.
+        return [precision.roundoff * magnitude(operands[0])]
     if call.kind not in (Kind.SUM, Kind.UNKNOWN):
         return [0.0] * len(results)
-    operands = list(filter(is_real, call.operands))
     if call.kind is Kind.UNKNOWN:
         # It may sum along any axis, or compute positions on it.
         longest = max((extent for x in (*operands, *results) for extent in x.shape), default=1)
