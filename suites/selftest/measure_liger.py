@@ -1,10 +1,13 @@
 """Checks Triton kernels of the installed liger-kernel package, in Triton's interpreter."""
 
 import argparse
+import inspect
 import os
 import tempfile
 import time
+from importlib import import_module
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import randn
@@ -12,6 +15,33 @@ from torch import randn
 import opconform
 
 os.environ["TRITON_INTERPRET"] = "1"
+
+
+def fill_the_interpreters_gaps():
+    """It has no libdevice, and passes a float argument as Python's and not as a float32 scalar."""
+    import triton.language as tl
+    from triton.language.extra import libdevice
+    from triton.runtime import interpreter
+
+    def argument(value, convert=interpreter._implicit_cvt):
+        if not isinstance(value, float):
+            return convert(value)
+        return tl.tensor(interpreter.TensorHandle(np.float32([value]), tl.float32), tl.float32)
+
+    libdevice.rsqrt = lambda x: tl.math.rsqrt(x)
+    libdevice.tanh = lambda x: 2 / (1 + tl.math.exp(-2 * x)) - 1
+    interpreter._implicit_cvt = argument
+
+
+def function(module, name):
+    """From liger's ops, since the other modules of older releases need transformers."""
+    return getattr(import_module(f"liger_kernel.ops.{module}"), f"Liger{name}Function").apply
+
+
+def cross_entropy(logits, target):
+    apply = function("cross_entropy", "CrossEntropy")
+    no_weight = [None] * ("weight" in inspect.signature(apply.__self__.forward).parameters)
+    return apply(logits, target, *no_weight)[0]
 
 
 def on_copies(kernel):
@@ -47,24 +77,24 @@ def jensen_shannon(log_q, log_p):
 
 def kernels():
     """By name: a reference, the kernel and an example."""
-    from liger_kernel.transformers import functional as liger
+    fill_the_interpreters_gaps()
 
     def log_probabilities(**options):
         return randn(4, 12).log_softmax(-1).requires_grad_(**options)
 
     def group_norm(x, weight, bias):
-        return liger.liger_group_norm(x, weight, bias, len(weight), 2, 1e-5)
+        return function("group_norm", "GroupNorm")(x, weight, bias, len(weight), 2, 1e-5)
 
     return {
-        "rope": (rotary, liger.liger_rope, rotary_example()),
+        "rope": (rotary, function("rope", "Rope"), rotary_example()),
         "rms_norm": (
             lambda x, w, eps: F.rms_norm(x, w.shape, w, eps),
-            liger.liger_rms_norm,
+            function("rms_norm", "RMSNorm"),
             (randn(4, 16), randn(16), 1e-6),
         ),
         "layer_norm": (
             lambda x, w, b, eps: F.layer_norm(x, w.shape, w, b, eps),
-            liger.liger_layer_norm,
+            function("layer_norm", "LayerNorm"),
             (randn(4, 16), randn(16), randn(16), 1e-5),
         ),
         "group_norm": (
@@ -72,25 +102,29 @@ def kernels():
             group_norm,
             (randn(3, 4, 16), randn(4), randn(4)),
         ),
-        "swiglu": (lambda a, b: F.silu(a) * b, liger.liger_swiglu, (randn(4, 16), randn(4, 16))),
+        "swiglu": (
+            lambda a, b: F.silu(a) * b,
+            function("swiglu", "SiLUMul"),
+            (randn(4, 16), randn(4, 16)),
+        ),
         "geglu": (
             lambda a, b: F.gelu(a, approximate="tanh") * b,
-            liger.liger_geglu,
+            function("geglu", "GELUMul"),
             (randn(4, 16), randn(4, 16)),
         ),
         "cross_entropy": (
             lambda logits, target: F.cross_entropy(logits, target),
-            liger.liger_cross_entropy,
+            cross_entropy,
             (randn(4, 12), torch.tensor([1, 0, 7, 3])),
         ),
         "kl_div": (
             lambda log_q, p: F.kl_div(log_q, p, reduction="batchmean"),
-            lambda log_q, p: liger.liger_kl_div(log_q, p, reduction="batchmean"),
+            lambda log_q, p: function("kl_div", "KLDivLoss")(log_q, p, "batchmean"),
             (log_probabilities(), randn(4, 12).softmax(-1)),
         ),
         "jsd": (
             jensen_shannon,
-            liger.liger_jsd,
+            function("jsd", "JSD"),
             (log_probabilities(), log_probabilities(requires_grad=False)),
         ),
     }

@@ -10,7 +10,7 @@ import numpy as np
 from opconform._cases.from_examples import Example, NearExamples
 from opconform._run.checks import CHECKS
 from opconform._run.session import Session
-from opconform._run.subject import DECLINED, Death, Subject
+from opconform._run.subject import Death, Subject
 from opconform._spec import Backend, Case, Operator, Result
 
 from .pacing import Clock, until, with_progress
@@ -50,16 +50,13 @@ class CheckRun:
     def notes(self) -> Iterator[str]:
         if self.near and self._tried:
             yield self.near.table(list(self._tried.values()))
-        for result in self.results:
-            reasons = [x for x in result.reasons.get("unsupported", ()) if x.startswith(DECLINED)]
-            if reasons and result is self._declined_most:
-                ways = "; ".join(reason.removeprefix(DECLINED) for reason in reasons)
-                count = result.counts["unsupported"]
-                yield f"the kernel declined {count} {result.check} cases by raising ({ways})"
-
-    @property
-    def _declined_most(self) -> Result:
-        return max(self.results, key=lambda result: result.counts["unsupported"])
+        if not any(result.cases for result in self.results):
+            return
+        result = max(self.results, key=lambda result: result.counts["unsupported"])
+        if count := result.counts["unsupported"]:
+            reasons = "; ".join(result.reasons["unsupported"])
+            total = result.counts.total()
+            yield f"the kernel declined {count} of {total} {result.check} cases: {reasons}"
 
     def _run_dtype(self, subject: Subject, names: Sequence[str], share: float) -> None:
         weights = Counter({name: TIME_SHARES.get(name, 1) for name in ("cases", *names)})

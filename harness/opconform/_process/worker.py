@@ -8,6 +8,7 @@ import signal
 import tempfile
 import time
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import cached_property
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from opconform._spec.errors import describe_error, outside_frames
 from opconform._spec.limits import CASE_SECONDS, WORKER_BYTES
 
 from .gpus import is_cuda_error
+from .pace import Pace
 from .template import Died, Handler, Template, kill, try_import
 
 POLL_MILLISECONDS = 50
@@ -49,6 +51,10 @@ class Worker:
         # Runtimes print much on invalid input. Only what a failing call prints is shown.
         self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self._template = self._new_template(self._output.fileno())
+
+    @cached_property
+    def pace(self) -> Pace:
+        return Pace()
 
     @property
     def is_importing(self) -> bool:

@@ -26,6 +26,7 @@ from opconform._spec.backend import Backend, Implementation, NotRun
 from opconform._spec.declarations import Arithmetic, KnownFailure, Unsupported
 from opconform._spec.dtypes import usual_dtype
 from opconform._spec.errors import NoGradient, TableError, Violation
+from opconform._spec.limits import CASE_SECONDS
 from opconform._verdict import MOST_RUNS, Oracle, with_declared_cotangents
 
 from .checks import CHECKS, Check
@@ -35,6 +36,7 @@ from .checks.layouts import refuses_layouts
 SELF_CHECK_ELEMENTS = 12
 EXTENT_PER_PATIENCE = 4096  # A kernel may loop over a long axis in Python, or in an interpreter.
 DECLINED = "it raised on cases with "
+TOO_SLOW = "at its pace, large cases would take too long (see OPCONFORM_CASE_SECONDS)"
 
 
 @dataclass(frozen=True)
@@ -234,11 +236,18 @@ class Subject:
         patience, compiles = check.patience, None
         if isinstance(self.backend.adapter, FunctionAdapter):
             compiles = case.dtype, case.cotangent is None
-        if isinstance(self.op, Inferred):
-            longest = max((n for x in case.inputs.values() for n in x.shape), default=0)
-            patience += longest // EXTENT_PER_PATIENCE
         request = self.backend.name, self.op.name, case
-        return worker.timed_call(*request, patience=patience, compiles=compiles)
+        if not isinstance(self.op, Inferred):
+            return worker.timed_call(*request, patience=patience, compiles=compiles)
+        steps = (case, *case.history)
+        longest = max((n for x in steps for y in x.inputs.values() for n in y.shape), default=0)
+        size, before = (sum(step.size for step in steps), longest), worker.seconds
+        if worker.pace.expected_seconds(size) > CASE_SECONDS.value / 4 and self._novelty(case):
+            return NotRun("unsupported", TOO_SLOW)  # Or a slow kernel would be taken to hang.
+        patience += longest // EXTENT_PER_PATIENCE
+        answer = worker.timed_call(*request, patience=patience, compiles=compiles)
+        worker.pace.note(size, worker.seconds - before)
+        return answer
 
     def _novelty(self, case: Case) -> str | None:
         if not isinstance(self.op, Inferred):

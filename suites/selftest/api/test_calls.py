@@ -100,5 +100,5 @@ def test_a_kernels_exception_comes_with_its_traceback(torch):
 
 def test_it_is_told_that_parameters_have_no_gradient_checked(torch):
     module = torch.nn.Linear(8, 4)
-    report = check(module, module, torch.ones(3, 8))
-    assert report.ok and "parameters were not checked" in repr(report)
+    report = check(module, torch.nn.Sequential(module), torch.ones(3, 8))
+    assert report.ok and "parameters 0.weight, 0.bias were not checked" in repr(report)

@@ -66,10 +66,8 @@ def test_examples_keep_to_the_shapes_and_domain_of_the_reference(torch):
     examples = [(torch.arange(1.0, 13).reshape(4, 3), {"gamma": 2.5})]
     report = opconform.check(reference, kernel, examples=examples)
     assert report.ok, report
-    assert report.notes == [
-        "the reference was run with torch",
-        "example 0: the extents 4 were varied",
-    ]
+    assert "colour axis 1   not varied" in repr(report)
+    assert "it raised on cases with another rank" in repr(report)
     assert "all_negative" not in report.results[0].corners
 
 
@@ -94,8 +92,7 @@ def test_examples_show_mixed_dtypes_indices_and_updates_in_place(torch):
         ([], "must be a list of calls"),
         ([(1.0, 2)], "needs a torch tensor"),
         ([(np.ones(2), 0), np.ones(2)], "leaves out axis, which has no default"),
-        ([(np.ones(2, bool), 0)], "x must be a tensor of float32"),
-        ([([np.ones(2)], 0), ([np.ones(2)] * 2, 0)], "x must have the same items"),
+        ([(np.ones(2, np.uint32), 0)], "x must be a complex tensor or one of float32"),
         ([(np.ones(2), 5)], "mistake in the description of softmax.*AxisError"),
     ],
 )

@@ -282,3 +282,13 @@ def test_a_weight_of_one_may_cancel_in_the_kernel_and_not_in_the_reference(torch
 
     example = torch.randn(3, 8) / 1000, torch.randn(3, 8) * 1000, 1.0
     assert check(blend, lambda x, y, weight: y + weight * (x - y), *example, gradients=False)
+
+
+def test_a_slow_kernel_is_spared_large_cases_and_not_taken_to_hang(torch, monkeypatch):
+    def interpreted(x):
+        time.sleep(0.02 + (x.numel() > 518) * 60)
+        return x + x
+
+    monkeypatch.setenv("OPCONFORM_CASE_SECONDS", "0.2")
+    report = check(lambda x: 2 * x, interpreted, torch.randn(4), checks=["values"])
+    assert report.ok and "large cases would take too long" in repr(report), report

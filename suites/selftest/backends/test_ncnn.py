@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import opconform
+from opconform._backends.ncnn.adapter import KernelAdapter
 from opconform._run.registry import load_registry
-from opconform._spec import DTYPES, cast
+from opconform._spec import cast
 from ops_ref._paths import LIBRARY
 from ops_ref.roi_pool import pixel_spans, roi_pool
 
@@ -23,7 +24,7 @@ def run(backend_name, op_name, case=None, /, **values):
     return runner if isinstance(runner, opconform.NotRun) else list(runner(case))
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", KernelAdapter.dtypes)
 @pytest.mark.parametrize("shape", [(), (3,), (2, 3), (2, 3, 5), (2, 3, 1, 5), (0,), (2, 0, 3)])
 def test_a_mat_carries_every_bit(dtype, shape):
     from opconform._backends.ncnn.mats import from_mat, to_mat

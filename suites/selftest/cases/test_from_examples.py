@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 import opconform
-from opconform._cases.generate import generate
 
 
 @pytest.fixture
 def cases(torch):
     from opconform._api.examples import describe
+    from opconform._cases.generate import generate
 
     torch.manual_seed(0)
 
@@ -165,3 +165,16 @@ def test_an_axis_whose_surplus_a_loop_ignores_is_still_tied(torch, cases):
     found = cases(scan, torch.randn(2, 6), torch.rand(2, 6))
     assert all(case["x"].shape[-1] == case["decay"].shape[-1] for case in found)
     assert max(extents(found, "x", -1)) > 64
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_tensors_that_go_side_by_side_keep_one_batch(torch, cases, batch):
+    example = torch.randn(batch, 3, 4), torch.randn(batch, 3, 4), torch.randn(1, 3, 4)
+    found = cases(lambda q, k, table: (q * table, k * table), *example)
+    assert all(case["q"].shape[:-2] == case["k"].shape[:-2] for case in found)
+    assert max(extents(found, "q", 0)) > 2 and max(extents(found, "table", 0)) > 1
+
+
+def test_a_batch_is_not_tied_to_as_many_filters(torch, cases):
+    found = cases(torch.conv1d, torch.randn(2, 3, 9), torch.randn(2, 3, 4))
+    assert any(len(x["argument_0"]) != len(x["argument_1"]) for x in found)

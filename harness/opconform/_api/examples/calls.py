@@ -48,10 +48,15 @@ class Calls:
 
         It gets copies of the `scratch` inputs, which it is free to write to.
         """
-        # A failure's script copies `call`, and can copy only plain values with it.
+        # A failure's script copies the call, and can copy only plain values with it.
         input_names, positional, omitted = self.inputs, self.positional, self.omitted
         nests, labelled, tuples, updated = self.nests, self.labelled, self.tuples, list(updated)
         paired, scratch = self.complex_inputs, list(scratch)
+
+        def plain_call(*inputs: Any, **attrs: Any) -> Any:
+            named = dict(zip(input_names, inputs)) | attrs
+            args, keywords = _less_defaults(named, positional, omitted)
+            return list(map(as_pairs, _leaves(function(*args, **keywords))))
 
         def call(*inputs: Any, **attrs: Any) -> Any:
             named = dict(zip(input_names, inputs)) | attrs
@@ -68,7 +73,7 @@ class Calls:
                 pairs[name][...] = as_pairs(numbers[name])
             return [*map(as_pairs, returned), *changed]
 
-        return call
+        return call if any((nests, labelled, tuples, updated, paired, scratch)) else plain_call
 
 
 def read_calls(reference: Function, kernel: Function, examples: Sequence[Any]) -> Calls:
@@ -216,10 +221,11 @@ def _less_defaults(
 
 def as_pairs(value: Any) -> Any:
     """A complex tensor as a real one with a last axis of 2. Anything else stays."""
+    if "complex" not in str(getattr(value, "dtype", "")):
+        return value
     if torch.is_tensor(value):  # Not view_as_real, whose backward pass takes few layouts.
-        return torch.stack([value.real, value.imag], -1) if value.is_complex() else value
-    is_complex = isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "c"
-    return np.stack([value.real, value.imag], -1) if is_complex else value
+        return torch.stack([value.real, value.imag], -1)
+    return value[..., None].copy().view(value.real.dtype)
 
 
 def _as_complex(pairs: Any) -> Any:

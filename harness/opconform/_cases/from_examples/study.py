@@ -1,7 +1,7 @@
 """All that the reference shows about one example: what its inputs hold, and what may change."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from .example import Example, Hints, Place, Reference, Sizes
 from .extents import Extents
 from .integers import Indices, Segments
 from .meanings import integer_contents
-from .ties import Tie, TieFinder
+from .ties import Shapes, Tie, TieFinder
 
 # An example whose extents cannot shrink below this many elements is only run as it is.
 LARGEST_VARIED = 2**22
@@ -63,10 +63,14 @@ class Study:
 
     def is_valid(self, call: Example, largest: float = math.inf) -> bool:
         """The reference takes it, and is finite and below `largest` wherever the example's is."""
+        return self._valid_results(call, largest) is not None
+
+    def _valid_results(self, call: Example, largest: float = math.inf) -> Sequence[Array] | None:
         results = self._reference.results(call)
         if results is None or len(results) != len(self._usual):
-            return False
-        return all(_kinds(x, largest) <= usual for x, usual in zip(results, self._usual))
+            return None
+        is_usual = all(_kinds(x, largest) <= usual for x, usual in zip(results, self._usual))
+        return results if is_usual else None
 
     def with_rank(self, call: Example, change: int, extent: int = 1) -> Example:
         """Splits an axis of this extent off the leading inputs, or drops their first."""
@@ -113,16 +117,16 @@ class Study:
         found = {name: integer_contents(name, example, reference, writes) for name in integers}
         self.contents = self.contents | found
         free = [place for place in example.sizes if not self.why_fixed(place)]
-        ties = TieFinder(example.sizes, example.axes, free, self._accepts).find(
-            self._scratch_extents
-        )
+        finder = TieFinder(example.sizes, example.axes, free, self._result_shapes)
+        ties = finder.find(self._scratch_extents)
         only_grows = any(isinstance(x, Indices) and x.has_hidden_limit for x in found.values())
         self.extents = Extents(
             example.sizes, ties, self._accepts, self._measure, self._budget, only_grows
         )
         # Neither so small that an attribute has no effect, nor as large as the example may be.
         sizes = self.extents.sizes({tie: min(tie.given, max(tie.least, 5)) for tie in ties})
-        small = self._plain_if_valid(sizes) or example
+        small = self._plain_if_affordable(sizes)
+        small = small if small and self.is_valid(small) else example
         self.attributes = {
             name: other_values(name, small, reference, hints)
             for name in example.attrs
@@ -168,20 +172,24 @@ class Study:
             if old and new and len(old) == len(new) and all(map(_have_same_values, old, new)):
                 yield change
 
-    def _plain_if_valid(self, sizes: Sizes) -> Example | None:
+    def _plain_if_affordable(self, sizes: Sizes) -> Example | None:
         def elements(sizes: Sizes) -> int:
             return sum(math.prod(self.shape(name, sizes)) for name in self.contents)
 
         if elements(sizes) > max(LARGEST_VARIED, 2 * elements(self.example.sizes)):
             return None
         try:
-            call = self.plain(sizes, np.random.default_rng(0))
+            return self.plain(sizes, np.random.default_rng(0))
         except InvalidInput:
             return None
-        return call if self.is_valid(call) else None
+
+    def _result_shapes(self, sizes: Sizes) -> Shapes | None:
+        call = self._plain_if_affordable(sizes)
+        results = call and self._valid_results(call)
+        return None if results is None else [x.shape for x in results]
 
     def _accepts(self, sizes: Sizes) -> bool:
-        return self._plain_if_valid(sizes) is not None
+        return self._result_shapes(sizes) is not None
 
     def _measure(self, sizes: Sizes) -> Work:
         try:

@@ -40,7 +40,8 @@ def _rows(study: Study, tried: Sequence[Example]) -> Iterator[tuple[str, str]]:
         yield example.label(places), f"not varied: {reason}"
     name = next(iter(example.present))
     ranks = sorted({call.present[name].ndim for call in tried})
-    yield f"rank of {name}", _listed(ranks) if len(ranks) > 1 else f"not varied: {_NONE_FOUND}"
+    why = _NOT_REACHED if study.rank_changes else _NONE_FOUND
+    yield f"rank of {name}", _listed(ranks) if len(ranks) > 1 else f"not varied: {why}"
     for name, contents in study.contents.items():
         yield name, contents.description
     for name in example.attrs:
@@ -51,10 +52,11 @@ def _rows(study: Study, tried: Sequence[Example]) -> Iterator[tuple[str, str]]:
             yield name, _listed(values)
         else:
             why = "the reference ignores or refuses others" if name in study.attributes else "fixed"
-            yield name, f"not varied: {why}"
+            yield name, f"not varied: {_NOT_REACHED if study.attributes.get(name) else why}"
 
 
 _NONE_FOUND = "no other was found that the reference takes"
+_NOT_REACHED = "no case that ran had another"
 
 
 def _listed(values: Sequence[object]) -> str:

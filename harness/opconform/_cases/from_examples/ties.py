@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 from .example import Place, Sizes
 
+Shapes = Sequence[tuple[int, ...]]
+
 MOST_SUBSETS = 120  # Tried for the places of one extent.
 SMALL = 8
 STEPS = (1, 2, 3, 4, 8, 16, 32, 64, 128)
@@ -40,10 +42,12 @@ class TieFinder:
         given: Sizes,
         axes: Collection[Place],
         free: Sequence[Place],
-        accepts: Callable[[Sizes], bool],
+        result_shapes: Callable[[Sizes], Shapes | None],
     ) -> None:
+        """`result_shapes` gives None for sizes that the reference refuses."""
         self.sizes, self.ties = dict(given), list[Tie]()
-        self._given, self._axes, self._left, self._accepts = given, axes, list(free), accepts
+        self._given, self._axes, self._left = given, axes, list(free)
+        self._result_shapes = result_shapes
 
     def find(self, unsplit: Collection[int]) -> list[Tie]:
         """All places that have one of the `unsplit` extents stay tied."""
@@ -59,13 +63,15 @@ class TieFinder:
                     self._tie_among([list(itertools.chain(*classes))])
         if not unsplit:
             self._tie_ones()
+            self._join_batches()
+            self._find_broadcast()
         return self.ties
 
     def _with_extent(self, extent: int) -> list[Place]:
         return [place for place in self._left if self._given[place] == extent]
 
     def _takes(self, changes: Sizes) -> bool:
-        return self._accepts({**self.sizes, **changes})
+        return self._result_shapes({**self.sizes, **changes}) is not None
 
     def _make_small(self, places: Sequence[Place]) -> None:
         axes = [place for place in places if place in self._axes]
@@ -139,7 +145,32 @@ class TieFinder:
                     ties.remove(earlier)
             ties.append(tie)
         self.ties += ties
-        self._find_broadcast()
+
+    def _join_batches(self) -> None:
+        """Tensors that go side by side, as q and k through a rotation, have one batch.
+
+        The reference cannot show that, since they never meet in it.
+        """
+        batches = [
+            tie
+            for tie in self.ties
+            if all(x.position == 0 and Place(x.name, 2) in self._axes for x in tie.units)
+        ]
+        for first, second in itertools.combinations(batches, 2):
+            if first in self.ties and second in self.ties and self._are_apart(first, second):
+                first.units |= second.units
+                self.ties.remove(second)
+
+    def _are_apart(self, first: Tie, second: Tie) -> bool:
+        """Whether they start out equal, and each sizes results that the other does not."""
+        if (first.given, first.unit) != (second.given, second.unit):
+            return False
+        usual = self._result_shapes(self.sizes) or ()
+        sized = []
+        for tie in (first, second):
+            grown = self._result_shapes(self.sizes | {x: self.sizes[x] * 2 for x in tie.units})
+            sized.append({i for i, (a, b) in enumerate(zip(usual, grown or ())) if a != b})
+        return all(sized) and sized[0].isdisjoint(sized[1])
 
     def _find_broadcast(self) -> None:
         def is_shared_table(place: Place) -> bool:
