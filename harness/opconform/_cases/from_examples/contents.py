@@ -96,6 +96,8 @@ class Reals(Contents):
         else:
             values = awkward_or_plain(draw, shape, is_first)
         if self._sign and not draw.flag(0.15):
+            if self._sign > 0 and (values < 0).all() and "all_negative" in draw._reached:
+                draw._reached.remove("all_negative")
             values = self._sign * np.abs(values)
         return self._with_habits(np.asarray(values, np.float64))
 

@@ -185,7 +185,7 @@ class Study:
 
     def _result_shapes(self, sizes: Sizes) -> Shapes | None:
         call = self._plain_if_affordable(sizes)
-        results = call and self._valid_results(call)
+        results = self._valid_results(call) if call else None
         return None if results is None else [x.shape for x in results]
 
     def _accepts(self, sizes: Sizes) -> bool:

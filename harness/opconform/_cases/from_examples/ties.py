@@ -76,7 +76,9 @@ class TieFinder:
     def _make_small(self, places: Sequence[Place]) -> None:
         axes = [place for place in places if place in self._axes]
         if axes and (tie := self._with_step(axes)):
-            self.sizes |= tie.at(min(tie.given, 3))
+            # A length may have a least value, such as that of a filter.
+            smaller = (tie.at(count) for count in (3, 5, *STEPS[4:]) if count < tie.given)
+            self.sizes |= next((sizes for sizes in smaller if self._takes(sizes)), {})
 
     def _subsets(self, places: Sequence[Place]) -> Iterator[Sequence[Place]]:
         """The smallest first, less those with a place that has been tied meanwhile."""
