@@ -1,11 +1,15 @@
 """Writes docs/backends.md from the tables, and docs/findings.md by running each pinned input."""
 
+import shutil
 import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from opconform import Backend, Operator
+from opconform._files import SUFFIX, encode
 from opconform._run.checks import CHECKS
+from opconform._run.pins import run_pinned
 from opconform._run.registry import load_registry
 from opconform._run.session import Session
 from opconform._run.settings import Settings
@@ -14,7 +18,9 @@ from opconform._run.support import supported
 from opconform._spec import Arithmetic, KnownFailure, NotRun, Registry, Unsupported
 
 DOCS = Path(__file__).parent.parent / "docs"
+SAVED_FINDINGS = DOCS / "findings"
 MARK = "<!-- Below this line, scripts/generate_docs.py writes the page. -->\n"
+END_MARK = "\n<!-- It leaves the rest as it is. -->\n"
 SHORT = {"float32": "f32", "float64": "f64", "float16": "f16", "bfloat16": "bf16"}
 
 
@@ -62,39 +68,67 @@ def backend_lines(registry: Registry) -> Iterator[str]:
     yield from table([["backend", "declaration", "operators"], *rows])
 
 
-def finding_lines(session: Session, subject: Subject, pin: KnownFailure) -> Iterator[str]:
-    op, backend, check = subject.op, subject.backend, CHECKS[pin.check]
-    if reason := session.why_unavailable(subject, check, {}):
+def finding_lines(
+    session: Session, subject: Subject, pin: KnownFailure, path: Path
+) -> Iterator[str]:
+    """Also saves the pinned input at `path`."""
+    op, backend = subject.op, subject.backend
+    if reason := session.availability(subject, CHECKS[pin.check]).problem:
         sys.exit(f"{backend.name} is needed, but {reason}")
-    case, worker = pin.pinned_case(op), session.worker(backend)
-    outcome = subject.attempt(check, case, worker, session.corpus(op, pin.dtype).oracle)
-    worker.replace()
+    case, outcome = pin.pinned_case(op), run_pinned(subject, pin, session.worker(backend))
     if isinstance(outcome, NotRun) or not outcome.problem:
         sys.exit(f"the pinned input does not fail here: {pin.reason}")
+    path.write_bytes(encode(case, pin.check))
     versions = ", ".join(f"{name} {', '.join(seen)}" for name, seen in pin.versions.items())
     yield f"\n**{op.name}** ({versions}): {pin.reason}.\n\n```text\n{case}"
     # Some messages go on with paths and addresses of the machine that built the runtime.
     yield f"{outcome.problem.splitlines()[0][:150]}\n"
-    yield f"opconform run {op.name} --backend {backend.name} --check {pin.check} \\"
-    yield f"    --dtype {pin.dtype} --profile nightly --seed 0 --unpinned\n```"
+    yield f"opconform replay {path.relative_to(DOCS.parent)} \\"
+    yield f"    --backend {backend.name} --unpinned\n```"
+
+
+def pins_of(registry: Registry) -> dict[str, list[tuple[Subject, KnownFailure]]]:
+    """By the name of each backend that has any."""
+    found = {
+        name: [
+            (Subject(registry, op, backend, pin.dtype), pin)
+            for op in catalogue(registry)
+            for pin in registry.declared(KnownFailure, backend, op)
+        ]
+        for name, backend in sorted(registry.backends.items())
+    }
+    return {name: pins for name, pins in found.items() if pins}
+
+
+def overview_lines(registry: Registry) -> Iterator[str]:
+    def operators(pins: list[tuple[Subject, KnownFailure]], invalid: bool) -> str:
+        counts = Counter(x.op.name for x, pin in pins if (pin.check == "invalid") == invalid)
+        return ", ".join(op if n == 1 else f"{op} ({n})" for op, n in counts.items()) or "-"
+
+    rows = [
+        [f"[{name}](#{name})", operators(pins, False), operators(pins, True)]
+        for name, pins in pins_of(registry).items()
+    ]
+    yield from table([["backend", "faults on valid input", "crashes on invalid input"], *rows])
 
 
 def findings_lines(registry: Registry) -> Iterator[str]:
+    yield from overview_lines(registry)
+    shutil.rmtree(SAVED_FINDINGS, ignore_errors=True)
+    SAVED_FINDINGS.mkdir()
     with Session(registry, Settings()) as session:
-        for name, backend in sorted(registry.backends.items()):
-            pins = [
-                (Subject(registry, op, backend, pin.dtype), pin)
-                for op in catalogue(registry)
-                for pin in registry.declared(KnownFailure, backend, op)
-            ]
-            if pins:
-                yield f"\n## {name}"
+        for name, pins in pins_of(registry).items():
+            yield f"\n## {name}"
+            numbers = Counter[str]()
             for subject, pin in pins:
-                yield from finding_lines(session, subject, pin)
+                numbers[subject.op.name] += 1
+                stem = f"{name}-{subject.op.name}-{numbers[subject.op.name]}"
+                yield from finding_lines(session, subject, pin, SAVED_FINDINGS / (stem + SUFFIX))
 
 
 def page(name: str, lines: Iterator[str]) -> str:
-    return (DOCS / name).read_text().partition(MARK)[0] + MARK + "\n".join(lines) + "\n"
+    before, _, after = (DOCS / name).read_text().partition(MARK)
+    return before + MARK + "\n".join(lines) + "\n" + "".join(after.partition(END_MARK)[1:])
 
 
 if __name__ == "__main__":

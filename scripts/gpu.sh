@@ -36,6 +36,7 @@ else
   echo "NOT RUN: the memory check, since there is no compute-sanitizer" | tee $out/sanitizer.txt >&2
 fi
 python -m opconform run --profile nightly --report $out/report --junit $out/junit.xml \
-  --backend torch_cuda --backend tensorrt --backend tensorrt_builtin --require torch_cuda "$@" ||
+  --backend torch_cuda --backend tensorrt --backend tensorrt_builtin \
+  --backend onnxruntime_cuda --require torch_cuda "$@" ||
   fail "conformance, see $out/report/report.html"
 exit $status

@@ -11,6 +11,7 @@ import pytest
 
 import opconform
 from opconform._backends.torch.forking import safest_worker
+from opconform._cases.corpus import Corpus
 from opconform._run.registry import load_registry
 from opconform._run.session import Session
 from opconform._run.settings import Settings
@@ -115,7 +116,7 @@ def test_both_paths_conform_on_large_inputs(session, name, dtype):
     cases = [op.case(dtype, **make(np.random.default_rng(0))) for make in LARGE[name]]
     check = "values"
     if op.has_gradient(dtype):
-        cases, check = list(map(session.corpus(op, dtype).with_cotangent, cases)), "gradients"
+        cases, check = list(map(Corpus(op, dtype, 0, 0).with_cotangent, cases)), "gradients"
     for path in LIBRARIES:
         result = assert_passes(session, op, path, dtype, check, cases)
         assert result.cases == len(cases)

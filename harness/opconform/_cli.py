@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ._report.folder import clear_report
 from ._run.settings import PROFILES, Settings
 
 if TYPE_CHECKING:
@@ -45,12 +46,15 @@ def _before_any_command(plugins: Plugins = None) -> None:
     _shared_plugins[:] = plugins or []
 
 
-def _load(plugins: Names) -> "Registry":
+def _load(plugins: Names, warn: bool = True) -> "Registry":
     from ._run.registry import load_registry
+    from ._run.spelling import unmatched_names
 
     registry = load_registry([*_shared_plugins, *(plugins or [])])
     for module, error in registry.broken_plugins.items():
         print(f"opconform: the plugin {module} failed to import: {error}", file=sys.stderr)
+    for warning in unmatched_names(registry) if warn else ():
+        print(f"opconform: warning: {warning}", file=sys.stderr)
     return registry
 
 
@@ -80,6 +84,10 @@ def run(
     plugins: Plugins = None,
 ) -> None:
     """Run the conformance tests."""
+    if report:
+        clear_report(report)
+    if junit:
+        junit.unlink(missing_ok=True)
     # The references' matrices are small, so a second thread only spins. numpy reads this on import.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     import pytest
@@ -88,7 +96,7 @@ def run(
     from ._spec.dtypes import DTYPES
     from ._spec.errors import UsageError
 
-    registry = _load(plugins)
+    registry = _load(plugins, warn=False)  # The summary does.
     options: dict[str, Iterable[object]] = {
         "operator": [registry.operator(name).name for name in operators or []],
         "backend": [registry.backend(name).name for name in backends or []],
@@ -232,6 +240,8 @@ def add(files: Files, overwrite: Overwrite = False, plugins: Plugins = None) -> 
         for saved in read_saved(files, registry.operator):
             require_usable(session, saved)
             print(golden.add(registry.operator(saved.case.op), saved.case, overwrite))
+            for note in saved.notes:
+                print(f"warning: {note}")
 
 
 @app.command("list")
@@ -247,7 +257,7 @@ def merge(
     folders: Annotated[list[Path], typer.Argument(metavar="DIR...")],
     report: Annotated[Path, typer.Option(metavar="DIR", file_okay=False, help="Write it here.")],
 ) -> None:
-    """Join the reports of a run's shards. A missing shard is a failure."""
+    """Join the reports of a run's shards, or report what a killed run had finished."""
     from ._report.summary import summary_lines
     from ._run.shards import merge_reports
 

@@ -130,6 +130,14 @@ for _op, _attrs in (
         options=LEGACY_11 | {"constant_folding": True, "initializers": ["input"]},
         versions=TORCH,
     )
+_wrong(
+    "roll",
+    "the legacy exporter's constant folding takes a huge shift for an index out of range",
+    _folds_a_start_before_the_axis,
+    pinned={"input": [0, 1], "shifts": [2**61 + 1], "dims": [0]},
+    options=LEGACY_11 | {"constant_folding": True, "initializers": ["input"]},
+    versions=TORCH,
+)
 for _op, _inputs, _attrs in (
     ("tensor_slice", {"input": [0, 1]}, {"starts": [1], "ends": [2]}),
     ("roll", {"input": [0, 1]}, {"shifts": [1], "dims": [0]}),

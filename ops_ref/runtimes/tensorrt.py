@@ -1,8 +1,8 @@
-"""The standard ONNX nodes that TensorRT does not parse or build."""
+"""The standard ONNX nodes that TensorRT does not parse, build or take in our sense."""
 
 from collections.abc import Callable
 
-from opconform import Case, TensorRTAdapter, Unsupported, register
+from opconform import Arithmetic, Case, TensorRTAdapter, Unsupported, register
 
 TRT = "tensorrt_builtin"
 
@@ -26,7 +26,30 @@ def _reverses_an_empty_axis(case: Case) -> bool:
     return any(step < 0 and axis in empty for axis, step in steps)
 
 
+def _has_a_score_that_it_drops(case: Case) -> bool:
+    return case["score_threshold"] <= 0 and bool((case["scores"] <= 0).any())
+
+
 register(
+    Arithmetic(TRT, None, "16bit_throughout"),
+    Unsupported(
+        TRT,
+        "nms",
+        "without a score threshold TensorRT takes 0, and drops scores of 0 or less",
+        when=_has_a_score_that_it_drops,
+    ),
+    *(
+        Unsupported(
+            TRT, op, "TensorRT's strides have 32 bits", when=lambda c: max(c["stride"]) >= 2**31
+        )
+        for op in ("deform_conv2d", "modulated_deform_conv2d")
+    ),
+    Unsupported(
+        TRT,
+        "modulated_deform_conv2d",
+        "TensorRT's parser takes no mask without a bias",
+        when=lambda case: "bias" not in case.inputs,
+    ),
     Unsupported(TRT, "roi_pool", "TensorRT does not parse MaxRoiPool"),
     Unsupported(TRT, "topk", "TensorRT takes k up to 3840", when=lambda case: case["k"] > 3840),
 )

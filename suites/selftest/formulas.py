@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 
@@ -20,7 +21,7 @@ class Pair:
     kernel: Callable
     shapes: tuple
     arithmetics: dict  # By dtype: the finest under which the CPU kernel passes.
-    has_known_fault: Callable  # Of a case. docs/findings.md lists torch's.
+    has_known_fault: Callable  # Of a case and its results. docs/findings.md lists torch's.
 
     def example(self, dtype):
         generator = torch.Generator().manual_seed(0)
@@ -31,7 +32,7 @@ class Pair:
 PAIRS = {}
 
 
-def pair(kernel, *shapes, arithmetic="float32", has_known_fault=lambda case: False, **by_dtype):
+def pair(kernel, *shapes, arithmetic="float32", has_known_fault=lambda *_: False, **by_dtype):
     """With no kernel, the formula itself is one: torch's unfused operators."""
     arithmetics = {"float32": "float32", "float16": arithmetic, "bfloat16": arithmetic} | by_dtype
 
@@ -66,6 +67,13 @@ def _padding(q, k):
 
 def _targets(x):
     return _positions(x) * 5 % x.shape[1]
+
+
+def _overflows_a_sum(case, got):
+    """Only where the inputs are large enough for a partial sum to pass float16's range."""
+    largest = [float(abs(x).max(initial=0)) for x in (case["x"], case.cotangent)]
+    may_overflow = largest[0] * largest[1] * case.cotangent.size > 65504
+    return case.dtype == "float16" and may_overflow and not np.isfinite(got["grad_weight"]).all()
 
 
 def _has_one_tap(case):
@@ -232,7 +240,7 @@ def linear_relu(x, weight):
     (2, 3, 9),
     (4, 3, 5),
     float16=SUMS,
-    has_known_fault=_has_one_tap,
+    has_known_fault=lambda case, got: _has_one_tap(case) or _overflows_a_sum(case, got),
 )
 def conv1d(x, weight):
     taps = weight.shape[-1]
@@ -240,7 +248,7 @@ def conv1d(x, weight):
     return torch.einsum("nclk,ock->nol", windows, weight)
 
 
-@pair(None, (1, 2, 6, 7), (4, 2, 3, 3), float16=SUMS)
+@pair(None, (1, 2, 6, 7), (4, 2, 3, 3), float16=SUMS, has_known_fault=_overflows_a_sum)
 def conv2d(x, weight):
     return F.conv2d(x, weight[..., :3, :3], padding=1)
 

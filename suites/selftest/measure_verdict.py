@@ -42,7 +42,7 @@ def judge_right_kernel(job):
             verdict = corpus.oracle.judge(case, got, precision(pair.arithmetics[dtype], dtype))
             counts.update(cases=1, elements=verdict.elements, undecided=verdict.undecided)
             counts.update(untelling=not verdict.telling)
-            if verdict.problem and pair.has_known_fault(case):
+            if verdict.problem and pair.has_known_fault(case, got):
                 counts.update(known=1)
             elif verdict.problem:
                 where = f"{name} {dtype} seed {seed} {case.name} {case.corners}"
@@ -81,7 +81,8 @@ def measure_right_kernels(options, pool):
             f"{undecided:19.2%} {untelling:16.2%} {1000 * row['seconds'] / row['cases']:10.1f}"
         )
         print(f"{name:22} {row['cases']:7} {row['alarms']:6} {figures}")
-    print(f"{row['known']} more were rejected for known faults of torch")
+    known = {name: row["known"] for name, row in rows.items() if row["known"]}
+    print(f"more were rejected for known faults of torch: {known}")
     print(f"{row['declined']} more were declined by the kernel, such as another rank")
     return not row["alarms"] and undecided < MOST_UNDECIDED
 

@@ -68,14 +68,16 @@ class CheckRun:
             return self.clock.share(fraction, f"{label} in {subject.dtype}")
 
         self.session.worker(self.backend)  # Before the reference can start threads here.
-        corpus = self.session.corpus(self.op, subject.dtype)
+        corpus = self.session.corpus(subject)
         corpus.is_late = is_late("cases", "drawing cases")
         for name in names:
 
             def cases(name: str = name) -> Iterator[Case]:
                 if name != "golden" and self.near:
                     list(corpus.generated())  # On its own share of the time.
-                yield from until(is_late(name, name), subject.cases(CHECKS[name], corpus))
+                drawn = until(is_late(name, name), subject.cases(CHECKS[name], corpus))
+                repeats = name in ("values", "gradients") and "reuse" not in names
+                yield from _then_one_twice(drawn, subject) if repeats else drawn
                 yield from self._large_examples(subject, name, names)
 
             label = f"{self.op.name} {name} {subject.dtype}"
@@ -90,7 +92,7 @@ class CheckRun:
         """They come last, so that a fault is found on a small case if it can be."""
         if not self.near or check not in ("values", "gradients", "layouts", "memory"):
             return
-        corpus = self.session.corpus(self.op, subject.dtype)
+        corpus = self.session.corpus(subject)
         main = "gradients" if "gradients" in names and subject.has_gradients else names[0]
         for name, example in self.near.large_examples.items():
             case = replace(
@@ -105,3 +107,14 @@ class CheckRun:
             shapes = {name: np.broadcast_to(0, x.shape) for name, x in case.inputs.items()}
             self._tried[case.fingerprint] = Example(shapes, case.attrs)
             yield case
+
+
+def _then_one_twice(cases: Iterable[Case], subject: Subject) -> Iterator[Case]:
+    """Shows whether calls repeat, as the reuse check would. A large case has most to differ in."""
+    largest = None
+    for case in cases:
+        yield case
+        if subject.claims(case) and not subject.novelty(case):
+            largest = max(largest or case, case, key=lambda case: case.size)
+    if largest:
+        yield replace(largest, history=(largest,))

@@ -2,19 +2,18 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-from opconform._files import SUFFIX, read_case, read_vectors
+from opconform._files import SUFFIX, holds_vectors, read_case, read_vectors
 from opconform._process import Died, Raised
 from opconform._run.checks import CHECKS
 from opconform._run.failures import save_files
 from opconform._run.session import Session
 from opconform._run.settings import Settings
-from opconform._run.subject import Subject
+from opconform._run.subject import Subject, forward_only
 from opconform._spec import Backend, Case, Invalid, Operator, Registry, Result
 from opconform._spec.errors import UsageError, require_known
-from opconform._spec.requests import DoubleBackward
 
 
 @dataclass(frozen=True)
@@ -24,23 +23,30 @@ class Saved:
     path: Path
     case: Case
     check: str
+    notes: Sequence[str] = ()  # On what the file holds, but is not used.
 
 
 def read_saved(paths: Iterable[Path], find_operator: Callable[[str], Operator]) -> list[Saved]:
-    """A folder stands for the case files under it."""
+    """A folder stands for the case files and JSON vectors under it."""
     saved = []
     for given in paths:
-        files = sorted(given.rglob(f"*{SUFFIX}")) if given.is_dir() else [given]
+        files = sorted(filter(_holds_cases, given.rglob("*"))) if given.is_dir() else [given]
         if not files:
-            raise UsageError(f"{given}: this folder has no {SUFFIX} file")
+            raise UsageError(f"{given}: this folder has no {SUFFIX} file, and no JSON vectors")
         for path in files:
             if path.suffix.lower() == SUFFIX:
                 case, check = read_case(path, find_operator)
                 require_known(f"check in {path}:", check, CHECKS)
                 saved.append(Saved(path, case, check))
             else:
-                saved += [Saved(path, case, "golden") for case in read_vectors(path, find_operator)]
+                vectors = read_vectors(path, find_operator)
+                saved += [Saved(path, case, "golden", notes) for case, notes in vectors]
     return saved
+
+
+def _holds_cases(path: Path) -> bool:
+    suffix = path.suffix.lower()
+    return not path.is_dir() and (suffix == SUFFIX or (suffix == ".json" and holds_vectors(path)))
 
 
 def require_usable(session: Session, saved: Saved) -> None:
@@ -49,7 +55,7 @@ def require_usable(session: Session, saved: Saved) -> None:
     if Invalid.of(case):
         return
     where = f"{saved.path}: {case.name}"
-    forward = _forward_only(case)
+    forward = forward_only(case)
     try:
         outputs = session.worker(reference).call(reference.name, case.op, forward)[-1]
     except (Died, Raised) as error:
@@ -81,14 +87,9 @@ def replay(session: Session, saved: Saved, backend: Backend) -> Result:
     is_optional = case.cotangent is not None and not CHECKS[saved.check].needs_gradients
     outputs_only = is_optional and not subject.has_gradients
     if outputs_only:
-        case = _forward_only(case)
+        case = forward_only(case)
     result = session.result(subject.op, backend, case.dtype, saved.check, [case])
+    result.notes += saved.notes
     if outputs_only and result.cases:
         result.notes.append("outputs only: it has no gradients")
     return result
-
-
-def _forward_only(case: Case) -> Case:
-    history = tuple(map(_forward_only, case.history))
-    options = {} if DoubleBackward.of(case) else case.options
-    return replace(case, cotangent=None, later_cotangents={}, history=history, options=options)

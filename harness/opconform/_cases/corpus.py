@@ -17,8 +17,10 @@ MOST_CASES_IN_MEMORY = 200  # Enough for opconform.check.
 class Corpus:
     """The generated and golden cases of one operator and dtype, with their oracle."""
 
-    def __init__(self, op: Operator, dtype: str, seed: int, count: int) -> None:
-        self.op, self.dtype = op, dtype
+    def __init__(
+        self, op: Operator, dtype: str, seed: int, count: int, in_families: bool = False
+    ) -> None:
+        self.op, self.dtype, self.in_families = op, dtype, in_families
         self.is_on_disk = count > MOST_CASES_IN_MEMORY
         self.cache = DiskCache() if self.is_on_disk else Cache()
         self.oracle = (ModelOracle if isinstance(op, Model) else Oracle)(op, self.cache)
@@ -79,10 +81,12 @@ class Corpus:
 
     @cached_property
     def _keys(self) -> list[Hashable]:
-        from .generate import generate  # Hypothesis is slow to import.
+        from .families import generate_families  # Hypothesis is slow to import.
+        from .generate import generate
 
         keys: list[Hashable] = []
-        for case in generate(self.op, self.dtype, self._seed, self._count):
+        source = generate_families if self.in_families else generate
+        for case in source(self.op, self.dtype, self._seed, self._count):
             keys.append(("generated", len(keys)))
             self.cache.put(keys[-1], self._valid(case))
             if self.is_late():

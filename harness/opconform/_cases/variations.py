@@ -105,6 +105,8 @@ def _ranks(case: Case) -> dict[str, int]:
 
 def every_fourth(corpus: Corpus) -> Iterable[Case]:
     """An inferred operator has some very large cases, whose neighbours would cost too much."""
+    if corpus.in_families:  # Each neighbour would need an engine of its own.
+        return itertools.islice(corpus.richest_first(), 1)
     largest = LARGEST_INFERRED if isinstance(corpus.op, Inferred) else math.inf
     return (
         case for case in itertools.islice(corpus.generated(), 0, None, 4) if case.size <= largest

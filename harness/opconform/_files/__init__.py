@@ -2,4 +2,4 @@
 
 from .case_file import SUFFIX, encode, golden_folder, read_case, read_golden
 from .disk import write_atomically
-from .vectors import read_vectors
+from .vectors import holds_vectors, read_vectors

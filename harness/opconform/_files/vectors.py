@@ -1,5 +1,6 @@
 """Reading JSON vectors: inputs with the results that some other implementation gave."""
 
+import difflib
 import json
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -9,14 +10,28 @@ from typing import Any
 
 import numpy as np
 
-from opconform._spec import Case, Operator, Stored, UsageError, require_known
+from opconform._spec import Case, Operator, Stored, UsageError, as_list, require_known
 from opconform._spec.dtypes import DTYPES, FLOATS, Array, cast, dtype_name
 
 from .case_file import in_output_order, require_consistent, require_small
 from .disk import read_bytes
 
+KEYS = ("op", "inputs", "outputs", "attrs", "grad_outputs", "grads", "atol", "name", "source")
 
-def read_vectors(path: Path, find_operator: Callable[[str], Operator]) -> list[Case]:
+
+def holds_vectors(path: Path) -> bool:
+    """False for JSON of another kind, such as a report. A spoilt file may have held some."""
+    try:
+        content = json.loads(read_bytes(path))
+    except (ValueError, RecursionError):
+        return True
+    return any(isinstance(x, dict) and {"op", "inputs"} & x.keys() for x in as_list(content))
+
+
+def read_vectors(
+    path: Path, find_operator: Callable[[str], Operator]
+) -> list[tuple[Case, list[str]]]:
+    """Each case, with notes on what its vector holds in vain."""
     with _within(str(path)):
         try:
             vectors = json.loads(read_bytes(path), object_pairs_hook=_without_repeats)
@@ -26,7 +41,19 @@ def read_vectors(path: Path, find_operator: Callable[[str], Operator]) -> list[C
             vectors = [vectors]
         if not isinstance(vectors, list) or not vectors:
             raise UsageError("it must hold a list of one or more vectors")
-        return [_vector(vector, number, find_operator) for number, vector in enumerate(vectors, 1)]
+        return [
+            (_vector(vector, number, find_operator), list(_unused(vector)))
+            for number, vector in enumerate(vectors, 1)
+        ]
+
+
+def _unused(vector: Mapping[str, Any]) -> Iterator[str]:
+    missing = [key for key in KEYS if key not in vector]
+    for key in (key for key in vector if key not in KEYS):
+        for meant in difflib.get_close_matches(key.lower(), missing, n=1):
+            yield f"the key {key!r} is ignored: did you mean {meant}?"
+    if vector.get("grad_outputs") and not vector.get("grads"):
+        yield "no gradient was compared, since it has grad_outputs but no grads"
 
 
 @contextmanager

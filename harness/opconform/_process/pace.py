@@ -1,26 +1,36 @@
 """How long a call may be expected to take, from those that have finished."""
 
+import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 
-KEPT_CALLS, FEWEST_CALLS = 64, 3
+Shapes = Mapping[str, Sequence[int]]  # Of a call's inputs, by name.
+
+KEPT_CALLS, FEWEST_CALLS = 64, 2
 OVERHEAD_SECONDS = 0.005  # Of the pipe and the wrappers, which does not grow with the case.
 
 
 class Pace:
-    """The times of a kernel's latest calls. A size is a few numbers, such as an element count."""
+    """The times of a kernel's latest calls."""
 
     def __init__(self) -> None:
-        self._calls = deque[tuple[Sequence[int], float]](maxlen=KEPT_CALLS)
+        self._calls = deque[tuple[Shapes, float]](maxlen=KEPT_CALLS)
 
-    def note(self, size: Sequence[int], seconds: float) -> None:
-        self._calls.append((size, max(seconds - OVERHEAD_SECONDS, 0)))
+    def note(self, shapes: Shapes, seconds: float) -> None:
+        self._calls.append((shapes, max(seconds - OVERHEAD_SECONDS, 0)))
 
-    def expected_seconds(self, size: Sequence[int]) -> float:
-        """If time grows with whichever number grows most. It is 0 for a kernel that was quick."""
-        if len(self._calls) < FEWEST_CALLS:
+    def expected_seconds(self, shapes: Shapes) -> float:
+        """If it loops over every axis that has grown. It is 0 for a kernel that was quick."""
+        if len(self._calls) < FEWEST_CALLS:  # The first may have compiled it.
             return 0
         return min(
-            seconds * max(new / max(old, 1) for new, old in zip(size, earlier))
+            seconds
+            * max((_growth(earlier.get(name, ()), x) for name, x in shapes.items()), default=1)
             for earlier, seconds in self._calls
         )
+
+
+def _growth(old: Sequence[int], new: Sequence[int]) -> float:
+    pairs = zip_longest(reversed(old), reversed(new), fillvalue=1)
+    return math.prod(max(after / max(before, 1), 1) for before, after in pairs)

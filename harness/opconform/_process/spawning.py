@@ -12,7 +12,7 @@ from opconform._spec.errors import describe_error
 
 from .gpus import is_cuda_error
 from .pickling import pickled_by_value
-from .template import Handler, Template, die_with_parent, serve_template
+from .template import Handler, Imported, Template, die_with_parent, serve_template
 from .worker import InProcess, Raised, Worker, WorkerType
 
 ENTRY = "import sys; sys.path[:] = sys.argv[1:]; from {0} import main; main()"
@@ -36,7 +36,7 @@ class SpawnedWorker(Worker):
     def is_importing(self) -> bool:
         return isinstance(self._worker, _CopyWorker) and self._worker.is_importing
 
-    def load(self, module: str) -> tuple[str | None, str]:
+    def load(self, module: str) -> Imported:
         return self._worker.load(module)
 
     def preload(self, groups: Iterable[Sequence[str]]) -> None:

@@ -14,7 +14,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from multiprocessing import Pipe, reduction
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, NamedTuple
 
 from opconform._spec.errors import describe_error, outside_frames
 
@@ -26,6 +26,14 @@ PR_SET_PDEATHSIG = 1
 Handler = Callable[..., Any]
 
 
+class Imported(NamedTuple):
+    """What came of importing a module."""
+
+    problem: str | None
+    version: str = ""
+    is_absent: bool = False  # With any other problem it is installed, but broken.
+
+
 class Died(Exception):
     """The worker crashed, and is gone."""
 
@@ -35,7 +43,7 @@ class Template:
 
     def __init__(self, handler: Handler, output: int) -> None:
         self._handler, self._output = handler, output
-        self.imports: dict[str, tuple[str | None, str]] = {}
+        self.imports: dict[str, Imported] = {}
         self._process: tuple[int, Connection] | None = None
         self._is_preloading = False
         self._started()
@@ -49,11 +57,11 @@ class Template:
         return self._is_preloading and not self._started()[1].poll()
 
     def load(self, module: str) -> None:
-        """Notes in `imports` why that failed, or None, and the module's version."""
+        """Notes in `imports` what came of it."""
         try:
             self.imports[module] = self._ask("import", module)
         except Died:
-            self.imports[module] = (f"importing {module} crashes or hangs", "")
+            self.imports[module] = Imported(f"importing {module} crashes or hangs")
 
     def preload(self, modules: Sequence[str]) -> None:
         """Starts on these and returns at once, so that a later `load` is quick."""
@@ -96,8 +104,8 @@ class Template:
             ours, theirs = Pipe()
             with theirs:
                 self._process = self._launch(ours, theirs), ours
-            for module, (problem, _) in self.imports.items():
-                if problem is None:
+            for module, imported in self.imports.items():
+                if imported.problem is None:
                     self._ask("import", module)
         return self._process
 
@@ -165,6 +173,7 @@ def serve_template(connection: Connection, handler: Handler, output: int) -> Non
     faulthandler.disable()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     warnings.simplefilter("ignore")  # The caller's filters could turn them into failures.
     gc.disable()  # Imports make little garbage, and searching for it is a third of their time.
     imported = functools.cache(try_import)
@@ -197,13 +206,13 @@ def _serve_calls(connection: Connection, handler: Handler) -> None:
         connection.send(answer)
 
 
-def try_import(module: str) -> tuple[str | None, str]:
+def try_import(module: str) -> Imported:
     try:
-        return None, str(getattr(importlib.import_module(module), "__version__", ""))
+        return Imported(None, str(getattr(importlib.import_module(module), "__version__", "")))
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
-            return f"{error.name} is not installed", ""
-        return f"importing {module} raised {describe_error(error)}", ""
+            return Imported(f"{error.name} is not installed", is_absent=True)
+        return Imported(f"importing {module} raised {describe_error(error)}")
 
 
 def _flush() -> None:

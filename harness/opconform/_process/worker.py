@@ -18,7 +18,7 @@ from opconform._spec.limits import CASE_SECONDS, WORKER_BYTES
 
 from .gpus import is_cuda_error
 from .pace import Pace
-from .template import Died, Handler, Template, kill, try_import
+from .template import Died, Handler, Imported, Template, kill, try_import
 
 POLL_MILLISECONDS = 50
 SHOWN_BYTES = 3000
@@ -61,8 +61,8 @@ class Worker:
         """Whether a call would have to wait."""
         return self._process is None and self._template.is_busy
 
-    def load(self, module: str) -> tuple[str | None, str]:
-        """Imports a module for all later calls. Gives why that failed, or None, and its version."""
+    def load(self, module: str) -> Imported:
+        """Imports a module for all later calls."""
         if module not in self._template.imports:
             self.replace()
             self._template.load(module)
@@ -154,9 +154,13 @@ class Worker:
         deadline = time.monotonic() + seconds
         readable = select.poll()
         readable.register(connection, select.POLLIN)
-        while not readable.poll(POLL_MILLISECONDS):
+        while True:
+            is_answered = readable.poll(POLL_MILLISECONDS)
+            # After quick calls too, which may each leak a little.
             if _resident_bytes(pid) - self._inherited_bytes > WORKER_BYTES.value:
                 raise OverLimit(f"ran out of memory: it went over {WORKER_BYTES}")
+            if is_answered:
+                return
             if time.monotonic() > deadline:
                 raise OverLimit(f"hung: it timed out at {CASE_SECONDS}")
 
@@ -178,7 +182,7 @@ class InProcess(Worker):
     def close(self) -> None:
         pass
 
-    def load(self, module: str) -> tuple[str | None, str]:
+    def load(self, module: str) -> Imported:
         return try_import(module)
 
     def call(self, *request: Any, patience: float = 1) -> Any:

@@ -16,7 +16,8 @@ from opconform._process import (
     cuda_is_started,
     keep_cuda_unstarted,
 )
-from opconform._report.json_report import remove_report, write_report
+from opconform._report.folder import clear_report
+from opconform._report.json_report import add_to_journal, start_journal, write_report
 from opconform._report.summary import summary_lines
 from opconform._run.checks import CHECKS
 from opconform._run.failures import save_files
@@ -25,9 +26,12 @@ from opconform._run.registry import load_registry
 from opconform._run.session import Session
 from opconform._run.settings import FAILURE_FOLDER, PROFILES, Settings
 from opconform._run.shards import Shard
+from opconform._run.spelling import unmatched_names
 from opconform._run.subject import Subject
 from opconform._spec import DTYPES, Operator, Record, UsageError, require_known
+from opconform._spec.limits import require_valid_limits
 
+from .endings import fail_junit, interrupt_on_sigterm, remove_junit
 from .items import ConformanceItem, marked_operators, operators_of, shard_key
 
 BAD_USAGE = 2
@@ -39,7 +43,7 @@ class Run:
         self._records: list[Record] = []
         self._problems: list[str] = []
         self.other_failures: list[str] = []
-        self._misused = False
+        self._misused = self._is_interrupted = False
         self._session: Session | None = None
         keep_cuda_unstarted()  # Test modules ask for it as they are collected.
         report = self._option.conform_report
@@ -48,11 +52,18 @@ class Run:
             getattr(config, "workerinput", {}).get("conform_folder", config.invocation_params.dir)
         )
         self._report = folder / report if report else None
+        is_main = not (self._is_xdist_worker or self._option.collectonly)
         try:
+            if is_main:
+                remove_junit(config)
+                interrupt_on_sigterm(config)
+            if is_main and self._report:
+                clear_report(self._report)
+            require_valid_limits()
             require_known("profile", self._option.conform_profile, PROFILES)
             self._shard = Shard.parse(self._option.conform_shard or "1/1")
             self._registry = load_registry(self._option.conform_plugin)
-        except UsageError as error:
+        except (UsageError, OSError) as error:
             pytest.exit(str(error), BAD_USAGE)
         self._settings = Settings(
             seed,
@@ -63,8 +74,26 @@ class Run:
         )
         if self._is_xdist_worker:
             claim_gpu(int(config.workerinput["workerid"].removeprefix("gw")))  # type: ignore[attr-defined]
-        elif self._report and not self._option.collectonly:
-            remove_report(self._report)  # Or a run that is cut short would leave an old pass.
+        elif is_main and self._report:
+            start_journal(self._report, self._description, self._registry.broken_plugins)
+
+    @property
+    def _description(self) -> dict[str, Any]:
+        option = self._option
+        chosen = {
+            x: getattr(option, f"conform_{x}") for x in ("operator", "backend", "dtype", "check")
+        }
+        words = [f"{kind} {name}" for kind, names in chosen.items() for name in sorted(set(names))]
+        words += [
+            f"-{flag} {x}" for flag, x in (("k", option.keyword), ("m", option.markexpr)) if x
+        ]
+        return {
+            "profile": option.conform_profile,
+            "seed": self._settings.seed,
+            "shard": list(self._shard),
+            "required": option.conform_require,
+            "selection": ", ".join(words + ["unpinned"] * option.conform_unpinned) or "all",
+        }
 
     def items(self, collector: pytest.Collector, name: str, suite: Suite) -> list[pytest.Item]:
         return [
@@ -119,7 +148,12 @@ class Run:
         record = parcel["record"]
         self._records.append(record | {"op": f"{record['op']} in {test}"} if test else record)
         files = {name: base64.b64decode(text) for name, text in parcel["files"].items()}
-        save_files(files, self._settings.failure_folder if self._report else FAILURE_FOLDER)
+        try:
+            save_files(files, self._settings.failure_folder if self._report else FAILURE_FOLDER)
+            if self._report:
+                add_to_journal(self._report, self._records[-1])
+        except OSError as error:
+            self._note_misuse(f"a result cannot be saved: {error}")
 
     def pytest_report_header(self) -> str:
         return f"opconform: profile {self._option.conform_profile}, seed {self._settings.seed}"
@@ -169,33 +203,34 @@ class Run:
             report.conform, item.parcel = item.parcel, None  # type: ignore[attr-defined]
         return report
 
+    def pytest_keyboard_interrupt(self) -> None:
+        """pytest calls this for an error in collecting and for `pytest.exit` too."""
+        self._is_interrupted = True
+        self._problems.append("the run is incomplete: it was interrupted")
+
+    @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         option = self._option
-        if self._is_xdist_worker or option.collectonly or session.exitstatus == BAD_USAGE:
+        if self._is_xdist_worker or option.collectonly:
             return
         # A shard may rightly compare nothing; the merge looks at the whole.
-        is_whole = self._shard.total == 1 and not self._misused
+        is_whole = self._shard.total == 1 and not (self._misused or self._is_interrupted)
         is_whole &= bool(self._records or option.conform_require)
         if session.shouldfail or session.shouldstop:
             self._problems.append("the run was stopped early")
         outcome = decide(self._records, option.conform_require, self._problems, whole=is_whole)
         self._problems = list(outcome.problems)
-        if self._misused:
-            session.exitstatus = BAD_USAGE
+        fail_junit(self._config, self._problems)
+        if self._misused or self._is_interrupted:
+            session.exitstatus = BAD_USAGE  # Also pytest's own status for an interruption.
         elif self._problems:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
         elif self._shard.total > 1 and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             session.exitstatus = pytest.ExitCode.OK
         if self._report:
-            run = {
-                "profile": option.conform_profile,
-                "seed": self._settings.seed,
-                "shard": list(self._shard),
-                "required": option.conform_require,
-            }
             others = [f"the test {name} failed" for name in self.other_failures]
             outcome = replace(outcome, problems=self._problems + others)
-            write_report(self._report, outcome, run, self._registry.broken_plugins)
+            write_report(self._report, outcome, self._description, self._registry.broken_plugins)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if not (self._records or self._problems):
@@ -205,6 +240,8 @@ class Run:
             terminalreporter.line(line)
         for module, error in self._registry.broken_plugins.items():
             terminalreporter.line(f"the plugin {module} failed to import: {error}", yellow=True)
+        for warning in unmatched_names(self._registry):
+            terminalreporter.line(f"warning: {warning}", yellow=True)
         for problem in self._problems:
             terminalreporter.line(f"FAILED: {problem}", red=True)
         if self._report:

@@ -1,4 +1,4 @@
-"""report.json and report.html."""
+"""report.json and report.html, and the journal that stands in for them until a run ends."""
 
 import json
 import platform
@@ -11,9 +11,13 @@ from typing import Any
 from opconform._files import write_atomically
 from opconform._process import query_gpus
 from opconform._spec import UsageError, require_known
-from opconform._spec.results import STATUSES, Outcome
+from opconform._spec.results import STATUSES, Outcome, Record, Result
+
+from .folder import JOURNAL
 
 FORMAT = 1
+LATER_KEYS = {"known_failures"}  # Of a result. Early reports of this format lack them.
+KILLED = "the run is incomplete: it was killed"
 _ORDER = itemgetter("op", "backend", "dtype", "check")
 
 
@@ -22,10 +26,31 @@ def write_report(
 ) -> None:
     from .page import render
 
+    report = _report(outcome, run, broken_plugins)
+    write_atomically(folder / "report.json", json.dumps(report, indent=1).encode())
+    page = render(report, sorted(outcome.failing, key=_ORDER))
+    write_atomically(folder / "report.html", page.encode(errors="replace"))
+    (folder / JOURNAL).unlink(missing_ok=True)
+
+
+def start_journal(folder: Path, run: Mapping[str, Any], broken_plugins: Mapping[str, str]) -> None:
+    """Its first line is the report of a run that was killed, and each further one a result."""
+    report = _report(Outcome([], [], [KILLED]), run, broken_plugins)
+    write_atomically(folder / JOURNAL, f"{json.dumps(report)}\n".encode())
+
+
+def add_to_journal(folder: Path, record: Record) -> None:
+    with (folder / JOURNAL).open("a") as file:
+        print(json.dumps(record), file=file)
+
+
+def _report(
+    outcome: Outcome, run: Mapping[str, Any], broken_plugins: Mapping[str, str]
+) -> dict[str, Any]:
     versions = {name: version(name) for name in ("opconform", "numpy", "hypothesis")}
     for record in outcome.records:
         versions |= record["versions"]
-    report = {
+    return {
         "format": FORMAT,
         "environment": {
             "python": platform.python_version(),
@@ -38,24 +63,36 @@ def write_report(
         "broken_plugins": dict(broken_plugins),
         "results": sorted(outcome.records, key=_ORDER),
     }
-    write_atomically(folder / "report.json", json.dumps(report, indent=1).encode())
-    page = render(report, sorted(outcome.failing, key=_ORDER))
-    write_atomically(folder / "report.html", page.encode(errors="replace"))
 
 
-def remove_report(folder: Path) -> None:
-    for name in ("report.json", "report.html"):
-        (folder / name).unlink(missing_ok=True)
+def has_report(folder: Path) -> bool:
+    return (folder / "report.json").exists() or (folder / JOURNAL).exists()
 
 
 def read_report(folder: Path) -> dict[str, Any]:
+    """Its report.json or, where the run was killed, what its journal holds."""
     path = folder / "report.json"
     try:
-        report: dict[str, Any] = json.loads(path.read_bytes())
+        if path.exists():
+            report: dict[str, Any] = json.loads(path.read_bytes())
+        else:
+            path = folder / JOURNAL
+            report, *records = map(json.loads, path.read_bytes().split(b"\n")[:-1])
+            report["results"] = records
         if report["format"] > FORMAT:
             raise UsageError(f"it has format {report['format']}, newer than {FORMAT}")
+        _require_keys(report, "environment", "problems", "broken_plugins", "results")
+        _require_keys(report["environment"], "profile", "seed", "shard", "required", "device")
         for record in report["results"]:
+            _require_keys(
+                record, *Result("", "", "", "").add("passed").record().keys() - LATER_KEYS
+            )
             require_known("status", record["status"], STATUSES)
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise UsageError(f"{path}: cannot be read as a report: {error}") from error
     return report
+
+
+def _require_keys(owner: Mapping[str, Any], *keys: str) -> None:
+    if missing := sorted(set(keys) - set(owner)):
+        raise UsageError(f"it lacks {', '.join(missing)}")

@@ -66,4 +66,14 @@ def _reason_lines(records: Sequence[Record], status: str) -> Iterator[str]:
         scope = [] if operators == all_operators else sorted(operators)
         if dtypes != {r["dtype"] for r in records if r["op"] in operators}:
             scope += sorted(dtypes)
-        yield f"  {backend}: {reason}" + (f" [{', '.join(scope)}]" if scope else "")
+        own = [r for r in records if r["backend"] == backend and r["op"] in operators]
+        line = f"  {backend}: {reason}" + (f" [{', '.join(scope)}]" if scope else "")
+        yield line + _reach(own, reason)
+
+
+def _reach(records: Sequence[Record], reason: str) -> str:
+    """How much a known failure may excuse, and did. Nothing for any other reason."""
+    found = [r["known_failures"][reason] for r in records if reason in r.get("known_failures", ())]
+    covered, excused = (sum(counts[key] for counts in found) for key in ("covered", "excused"))
+    total = sum(record["cases"] for record in records)
+    return f" (covers {covered} of {total} cases, and {excused} failed)" if found else ""

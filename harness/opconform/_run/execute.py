@@ -1,28 +1,42 @@
 """The part of a trial that runs in the worker."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from opconform._spec import Adapter, Array, Case, NotRun, Operator, Registry, Runner
+from opconform._backends.tensorrt.adapter import only_builds
+from opconform._spec import Adapter, Array, Case, Invalid, NotRun, Operator, Registry, Runner
 from opconform._spec.backward import as_run
-from opconform._spec.errors import NoGradient, Violation
+from opconform._spec.errors import Accident, NoGradient, Violation, describe_error, is_accident
 
 Answer = list[dict[str, Array]] | NotRun | Violation | NoGradient
 
 
+class Probe(NamedTuple):
+    """What an adapter says of this machine."""
+
+    why_unavailable: str | None
+    versions: dict[str, str]
+    only_builds: bool = False
+
+
 def serve(registry: Registry, backend_name: str, op_name: str, case: Case | None) -> Any:
-    """Without a case, gives why the backend is unavailable, and its versions."""
+    """Without a case, gives a Probe."""
     backend, op = registry.backends[backend_name], registry.operators[op_name]
-    implementation = registry.implementation(backend, op)
+    adapter, implementation = backend.adapter, registry.implementation(backend, op)
     assert implementation is not None
     if case is None:
-        reason = backend.adapter.unavailable(implementation.call)
-        return reason, {} if reason else dict(backend.adapter.versions(implementation.call))
+        if reason := adapter.unavailable(implementation.call):
+            return Probe(reason, {})
+        return Probe(None, dict(adapter.versions(implementation.call)), only_builds(adapter))
     try:
-        return _execute(backend.adapter, implementation.call, *as_run(op, case))
+        return _execute(adapter, implementation.call, *as_run(op, case))
     except (Violation, NoGradient) as finding:
         return finding
+    except Exception as error:
+        if Invalid.of(case) and is_accident(error):
+            return Accident(describe_error(error))
+        raise
 
 
 def _execute(adapter: Adapter, call: Any, op: Operator, case: Case) -> Answer:

@@ -1,7 +1,7 @@
 """From a failed case to a small, confirmed and saved one."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -36,7 +36,7 @@ class Investigation:
     worker: Worker
     settings: Settings
 
-    def failure(self, case: Case, verdict: Verdict) -> Failure:
+    def failure(self, case: Case, verdict: Verdict, remarks: Sequence[str] = ()) -> Failure:
         subject, check = self.subject, self.check
         confirmed = self._in_a_new_worker(case)
         verdict = confirmed or verdict
@@ -49,6 +49,8 @@ class Investigation:
         if confirmed:
             _require_sound_gradient(subject, case, verdict, self.worker, self.corpus.oracle)
             verdict = self._with_advice(case, verdict)
+        if case.name != "shrunk":
+            verdict = replace(verdict, notes=(*verdict.notes, *remarks))
         self.worker.replace()
         saved = check.repro(case) or repro(subject, check.name, case, verdict, self.settings)
         return describe_failure(check, case, verdict, saved, intermittent=confirmed is None)
@@ -86,7 +88,7 @@ class Investigation:
                 self.corpus.oracle.outputs(candidate)
             except InvalidInput:
                 return False
-            if not self.settings.unpinned and self.subject.known_failure(candidate):
+            if not self.settings.unpinned and self.subject.pins_covering(candidate):
                 return False
             again = self._failed(candidate, SHRINKING_RUNS)
             if again is None or _kind(again) != _kind(verdict):

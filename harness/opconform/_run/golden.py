@@ -10,6 +10,7 @@ import numpy as np
 from opconform._cases.corpus import Corpus
 from opconform._files import SUFFIX, encode, golden_folder, read_golden, write_atomically
 from opconform._spec import Array, Case, Invalid, Operator, Stored, UsageError, precision, widen
+from opconform._spec.requests import Guarded, asks_only_for
 from opconform._verdict import Oracle, reference_results
 
 OWN_SOURCE = "opconform reference"
@@ -44,9 +45,9 @@ def add(op: Operator, case: Case, overwrite: bool) -> str:
     """A vector keeps its results and source. A saved failure gets the reference's."""
     if Invalid.of(case):
         raise UsageError(f"{case.name} is invalid input, which has no result to store")
+    lost = ""
     if case.stored is None:
-        name = f"regression_{case.dtype}_{case.fingerprint[:8]}"
-        case = with_results(op, replace(case, name=name, options={}, history=()))
+        case, lost = _regression(op, case)
     elif (
         problem := Oracle(op)
         .judge(case, _results(with_results(op, case)), precision("float32", case.dtype))
@@ -56,11 +57,25 @@ def add(op: Operator, case: Case, overwrite: bool) -> str:
     path = _writable_folder(op) / (re.sub(r"[^\w.+-]|^\.", "_", case.name)[:200] + SUFFIX)
     contents = encode(case)
     if path.exists() and path.read_bytes() == contents:
-        return f"unchanged: {path}"
+        return f"unchanged: {path}{lost}"
     if path.exists() and not overwrite:
         raise UsageError(f"{path} holds another case: rename this one, or pass --overwrite")
     write_atomically(path, contents)
-    return f"added: {path}"
+    return f"added: {path}{lost}"
+
+
+def _regression(op: Operator, failure: Case) -> tuple[Case, str]:
+    """Keeps its layouts, guard and earlier calls. Says what a golden file cannot keep."""
+    is_kept = asks_only_for(failure, Guarded)
+    case = failure if is_kept else replace(failure, options={}, history=())
+    case = with_results(op, replace(case, name=f"regression_{case.dtype}_{case.fingerprint[:8]}"))
+    if not is_kept:
+        lost = f"its request {', '.join(failure.options)}"
+    elif case.cotangent is None and failure.cotangent is not None:
+        lost = f"its cotangent, since {op.name} has no gradient function"
+    else:
+        return case, ""
+    return case, f"\nwarning: it lacks {lost}, and may not show the fault: keep the saved failure"
 
 
 def with_results(op: Operator, case: Case) -> Case:

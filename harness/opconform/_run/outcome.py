@@ -34,5 +34,7 @@ def _gaps(records: Sequence[Record], required: Collection[str]) -> Iterator[str]
         if not any(record["cases"] for record in own):
             reasons = "; ".join(dict.fromkeys(r["message"] for r in own)) or "it was not selected"
             yield f"the required backend {backend} compared nothing: {reasons}"
-    if not any(record["cases"] or record["status"] in ("built", "failed") for record in records):
+    # The reference's check of itself counts only in a run of nothing else.
+    tested = [record for record in records if record["backend"] != "reference"] or records
+    if not any(record["cases"] or record["status"] in ("built", "failed") for record in tested):
         yield "nothing was compared or built"

@@ -46,6 +46,6 @@ def load_registry(plugins: Iterable[str] = ()) -> Registry:
             sys.path.append(str(Path.cwd()))
         try:
             importlib.import_module(module.removesuffix(".py"))
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise UsageError(f"cannot load the plugin {module}: {describe_error(error)}") from error
     return REGISTRY

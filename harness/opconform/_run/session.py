@@ -2,22 +2,27 @@
 
 import contextlib
 import functools
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Self
 
+from opconform._backends.tensorrt.adapter import builds_engines
 from opconform._cases.corpus import Corpus
 from opconform._process import Died, Raised, Worker, WorkerType
 from opconform._spec import Backend, Case, KnownFailure, NotRun, Operator, Registry, Result, Verdict
 from opconform._spec.dtypes import FOREIGN_TO_NUMPY, numpy_dtype
+from opconform._spec.limits import require_valid_limits
 
+from .availability import Availability, find_availability
 from .checks import CHECKS, Check
 from .execute import serve
 from .failures import Investigation
-from .settings import Settings
+from .pins import Pins
+from .settings import PROFILES, Settings
 from .subject import Subject
 
 EXCUSED_RUNS = 2  # A case that may fail anyway is not worth the whole bound.
-PINNED_TRIES = 10  # Whether a stray access shows depends on what lies beside it in memory.
+CONTROL_CASES = 5
 
 
 class Session:
@@ -30,11 +35,13 @@ class Session:
     def __init__(
         self, registry: Registry, settings: Settings, worker_type: WorkerType = Worker
     ) -> None:
+        require_valid_limits()
         self.registry, self.settings = registry, settings
         self._worker_type = worker_type
         self._workers: dict[tuple[str, ...], Worker] = {}
-        self._corpora: dict[tuple[Operator, str], Corpus] = {}
-        self._found: dict[tuple[str, str], tuple[str | None, dict[str, str]]] = {}
+        self._corpora: dict[tuple[Operator, str, bool], Corpus] = {}
+        self._found: dict[Hashable, Availability] = {}
+        self._pins = Pins()
         self._first_results: Sequence[tuple[Subject, Check]] = ()
         for dtype in FOREIGN_TO_NUMPY:
             numpy_dtype(dtype)  # A slow import, once and not in each worker.
@@ -76,16 +83,18 @@ class Session:
             worker.preload(groups)
         self._first_results = [pair for pair in supported if pair[0].op is supported[0][0].op]
 
-    def corpus(self, op: Operator, dtype: str) -> Corpus:
+    def corpus(self, subject: Subject) -> Corpus:
         """Only the latest operator's are kept, and on disk only its latest dtype's."""
-        if (op, dtype) not in self._corpora:
+        op, dtype, count = subject.op, subject.dtype, self.settings.count
+        in_families = count >= PROFILES["nightly"] and builds_engines(subject.backend.adapter)
+        if (key := (op, dtype, in_families)) not in self._corpora:
             self._corpora = {
                 key: corpus
                 for key, corpus in self._corpora.items()
-                if corpus.op is op and not corpus.is_on_disk
+                if corpus.op is op and (corpus.dtype == dtype or not corpus.is_on_disk)
             }
-            self._corpora[op, dtype] = Corpus(op, dtype, self.settings.seed, self.settings.count)
-        return self._corpora[op, dtype]
+            self._corpora[key] = Corpus(op, dtype, self.settings.seed, count, in_families)
+        return self._corpora[key]
 
     def result(
         self,
@@ -102,11 +111,13 @@ class Session:
         if reason := subject.why_unsupported(check):
             return result.add("unsupported", reason, cases=0)
         self._make_cases_while_waiting(backend)
-        if reason := self.why_unavailable(subject, check, result.versions):
-            return result.add("unavailable", reason, cases=0)
-        pins = [] if self.settings.unpinned else subject.known_failures
+        found = self.availability(subject, check)
+        result.versions |= found.versions
+        if found.problem:
+            return result.add("failed" if found.is_broken else "unavailable", found.problem, 0)
+        pins = [x for x in subject.known_failures if (x.check, x.dtype) == (check.name, dtype)]
         if cases is None:
-            cases = subject.cases(check, self.corpus(op, dtype))
+            cases = subject.cases(check, self.corpus(subject))
         else:
             pins = []
         for case in cases:
@@ -114,92 +125,99 @@ class Session:
             if result.failure:
                 return result
         for pin in pins:
-            if (pin.check, pin.dtype) == (check.name, dtype):
-                self._try_pin(subject, check, pin, result)
+            self._try_pin(subject, check, pin, result)
+            if result.failure:
+                return result
+        if check is CHECKS["invalid"] and result.counts["passed"]:
+            self._require_a_valid_call(subject, result)
         if not result.reasons:
             result.add("unsupported", f"there are no {check.name} cases", cases=0)
         return result
 
-    def why_unavailable(
-        self, subject: Subject, check: Check, versions: dict[str, str]
-    ) -> str | None:
-        assert subject.implementation is not None
-        backend, worker = subject.backend, self.worker(subject.backend)
-        for module in (
-            *backend.adapter.requires,
-            *subject.implementation.requires,
-            *check.requires,
-        ):
-            problem, version = worker.load(module)
-            if problem:
-                return problem
-            if version:
-                versions[module] = version
-        key = (backend.name, subject.op.name)
+    def availability(self, subject: Subject, check: Check) -> Availability:
+        key = subject.backend.name, subject.op.name, check.requires
         if key not in self._found:
-            try:
-                self._found[key] = worker.call(*key, None, patience=10)
-            except (Died, Raised) as error:
-                self._found[key] = f"looking for the runtime failed: {error}", {}
-        reason, more_versions = self._found[key]
-        versions |= more_versions
-        return reason
+            self._found[key] = find_availability(subject, check, self.worker(subject.backend))
+        return self._found[key]
 
     def _make_cases_while_waiting(self, backend: Backend) -> None:
         coming, self._first_results = self._first_results, ()
         # A mistake in a description is raised again by the result that meets it.
         with contextlib.suppress(Exception):
             for subject, check in coming:
-                corpus = self.corpus(subject.op, subject.dtype)
+                corpus = self.corpus(subject)
                 if corpus.is_on_disk or not self.worker(backend).is_importing:
                     return
                 list(subject.cases(check, corpus))
 
     def _try(self, subject: Subject, check: Check, case: Case, result: Result) -> None:
-        corpus, worker = self.corpus(subject.op, subject.dtype), self.worker(subject.backend)
-        pin = None if self.settings.unpinned else subject.known_failure(case)
-        if pin and pin.check == "invalid":
+        corpus, worker = self.corpus(subject), self.worker(subject.backend)
+        pins = [] if self.settings.unpinned else subject.pins_covering(case)
+        if pins and pins[0].check == "invalid":
             # Each would cost a crash or a hang. The pinned input stands for them.
-            result.add("unsupported", f"left out for a known failure: {pin.reason}")
+            result.add("unsupported", f"left out for a known failure: {pins[0].reason}")
             return
-        runs = [EXCUSED_RUNS] if pin else []
-        outcome = subject.attempt(check, case, worker, corpus.oracle, *runs)
+        attempt = functools.partial(subject.attempt, check, case, worker, corpus.oracle)
+        outcome, excuse = attempt(EXCUSED_RUNS) if pins else attempt(), None
+        if pins and isinstance(outcome, Verdict) and outcome.problem:
+            excuse = self._pins.excuse(subject, pins, outcome, worker)
+            if not excuse and outcome.wrong_tensor:
+                outcome = attempt()  # It may pass with the whole bound.
         if isinstance(outcome, NotRun):
             result.add(outcome.status, outcome.reason)
             return
         result.corners.update(case.corners)
-        if outcome.problem and pin:
-            result.add("known_failure", pin.reason)
+        result.covered.update({pin.reason for pin in pins})
+        if excuse:
+            result.add("known_failure", excuse.reason)
+            result.excused[excuse.reason] += 1
         elif outcome.problem:
             investigation = Investigation(subject, check, corpus, worker, self.settings)
-            result.fail(investigation.failure(case, outcome))
+            remarks = [
+                f"a known failure covers this case, but its pinned input does not give "
+                f"{outcome.symptom}: {pin.reason}"
+                for pin in pins
+            ]
+            result.fail(investigation.failure(case, outcome, remarks))
             if outcome.elements:
                 result.worst_share = min(outcome.worst_share, 1e300)  # JSON has no infinity.
         else:
             _count_pass(result, outcome)
 
     def _try_pin(self, subject: Subject, check: Check, pin: KnownFailure, result: Result) -> None:
-        worker, oracle = self.worker(subject.backend), self.corpus(subject.op, subject.dtype).oracle
-        case = pin.pinned_case(subject.op)
-        if not pin.when(case):
+        case, worker = pin.pinned_case(subject.op), self.worker(subject.backend)
+        if not pin._covers(case):
             result.add("failed", f"the pinned input does not meet its condition: {pin.reason}", 0)
             return
-        for _ in range(PINNED_TRIES):
-            outcome = subject.attempt(check, case, worker, oracle)
-            if isinstance(outcome, NotRun) or outcome.problem:
-                break
-        worker.replace()
+        outcome = self._pins.outcome(subject, pin, worker)
         if isinstance(outcome, NotRun):
             result.add(outcome.status, outcome.reason)
+        elif outcome.problem and self.settings.unpinned:
+            corpus = self.corpus(subject)
+            investigation = Investigation(subject, check, corpus, worker, self.settings)
+            result.fail(investigation.failure(case, outcome))
         elif outcome.problem:
             result.add("known_failure", pin.reason)
-        elif pin.was_seen_on(result.versions):
+        elif pin.was_seen_on(result.versions) and not self.settings.unpinned:
             result.add(
                 "failed", f"the pinned input of a known failure passes: {pin.reason}\n{case}"
             )
         else:
             result.notes.append(f"a known failure does not show on this version: {pin.reason}")
             _count_pass(result, outcome)
+
+    def _require_a_valid_call(self, subject: Subject, result: Result) -> None:
+        """Refusing invalid input shows nothing of a kernel that refuses all input."""
+        worker, problem = self.worker(subject.backend), None
+        claimed = filter(subject.claims, self.corpus(subject).generated())
+        for case in itertools.islice(claimed, CONTROL_CASES):
+            try:
+                worker.call(subject.backend.name, subject.op.name, case, patience=10)
+                return
+            except (Died, Raised) as error:
+                problem = error
+        if problem:
+            result.add("failed", f"it refuses valid input too: {problem}", cases=0)
 
 
 def _count_pass(result: Result, verdict: Verdict) -> None:

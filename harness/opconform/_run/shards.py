@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from opconform._report.json_report import read_report, write_report
+from opconform._report.json_report import has_report, read_report, write_report
 from opconform._spec import Outcome, UsageError
 
 from .outcome import decide
@@ -33,8 +33,8 @@ class Shard(NamedTuple):
 
 def merge_reports(folders: Sequence[Path], target: Path) -> Outcome:
     """Writes the report of the whole run into `target`, with the failures of all its shards."""
-    # A shard that was cut short leaves no report. That is a missing shard, and no bad usage.
-    found = [folder for folder in folders if (folder / "report.json").exists()]
+    # A shard that never started leaves nothing. That is a missing shard, and no bad usage.
+    found = list(filter(has_report, folders))
     reports = [read_report(folder) for folder in found]
     problems = [f"{folder} has no report.json" for folder in folders if folder not in found]
     environments = [report["environment"] for report in reports]
@@ -42,6 +42,12 @@ def merge_reports(folders: Sequence[Path], target: Path) -> Outcome:
     required = sorted({name for environment in environments for name in environment["required"]})
     problems += _shard_problems(environments)
     problems += [problem for report in reports for problem in report["problems"]]
+    problems += [
+        f"{folder} lacks the saved failure {record['failure']['file']}"
+        for folder, report in zip(found, reports)
+        for record in report["results"]
+        if record["failure"] and not (folder / "failures" / record["failure"]["file"]).exists()
+    ]
     outcome = decide(records, required, problems)
     if outcome.failing:
         count = f"{len(outcome.failing)} of {len(records)} results fail"
@@ -50,6 +56,8 @@ def merge_reports(folders: Sequence[Path], target: Path) -> Outcome:
         if (folder / "failures").is_dir() and folder.resolve() != target.resolve():
             shutil.copytree(folder / "failures", target / "failures", dirs_exist_ok=True)
     run = {**(environments[0] if environments else {}), "shard": [1, 1], "required": required}
+    for key in {"python", "platform", "device"} & run.keys():
+        run[key] = "; ".join(dict.fromkeys(x.get(key, "") for x in environments))
     broken = {k: v for report in reports for k, v in report["broken_plugins"].items()}
     write_report(target, outcome, run, broken)
     return outcome
@@ -59,6 +67,8 @@ def _shard_problems(environments: Sequence[dict[str, Any]]) -> list[str]:
     runs = {(e["profile"], e["seed"], e["shard"][1]) for e in environments}
     if len(runs) > 1:
         return [f"the reports differ in (profile, seed, number of shards): {sorted(runs)}"]
+    if len(selections := {x["selection"] for x in environments if "selection" in x}) > 1:
+        return [f"the shards were run with different selections: {' | '.join(sorted(selections))}"]
     counts = Counter(environment["shard"][0] for environment in environments)
     return [
         f"shard {number}/{total} is {'given twice' if counts[number] else 'missing'}"

@@ -25,8 +25,10 @@ from opconform._spec import (
 from opconform._spec.backend import Backend, Implementation, NotRun
 from opconform._spec.declarations import Arithmetic, KnownFailure, Unsupported
 from opconform._spec.dtypes import usual_dtype
-from opconform._spec.errors import NoGradient, TableError, Violation
+from opconform._spec.errors import Accident, NoGradient, TableError, Violation
 from opconform._spec.limits import CASE_SECONDS
+from opconform._spec.requests import DoubleBackward
+from opconform._spec.results import CRASH, WRONG_GRADIENTS
 from opconform._verdict import MOST_RUNS, Oracle, with_declared_cotangents
 
 from .checks import CHECKS, Check
@@ -35,7 +37,6 @@ from .checks.layouts import refuses_layouts
 # A reference's own gradient is held against differences at this many elements of each input.
 SELF_CHECK_ELEMENTS = 12
 EXTENT_PER_PATIENCE = 4096  # A kernel may loop over a long axis in Python, or in an interpreter.
-DECLINED = "it raised on cases with "
 TOO_SLOW = "at its pace, large cases would take too long (see OPCONFORM_CASE_SECONDS)"
 
 
@@ -139,22 +140,22 @@ class Subject:
         for name, cotangent in case.later_cotangents.items():
             if name not in self._later_outputs and cotangent.any():
                 return f"it takes no cotangent for {name}"
-        limits = (limit for limit in self._limits if limit.when and limit.when(case))
+        limits = (limit for limit in self._limits if limit._covers(case))
         return next((limit.reason for limit in limits), None)
 
-    def known_failure(self, case: Case) -> KnownFailure | None:
+    def pins_covering(self, case: Case) -> list[KnownFailure]:
         """A pin for invalid input excuses nothing else, and no other pin excuses a crash there."""
         is_invalid = Invalid.of(case) is not None
         pins = [pin for pin in self.known_failures if (pin.check == "invalid") == is_invalid]
-        return next((pin for pin in pins if pin.when(case)), None)
+        return [pin for pin in pins if pin._covers(case)]
 
     def cases(self, check: Check, corpus: Corpus) -> Iterator[Case]:
         for number, base in enumerate(check.source(corpus)):
             yield self.derive(check, corpus, base, number)
-        yield from check.costly(corpus, self._claims)
+        yield from check.costly(corpus, self.claims)
 
-    def _claims(self, case: Case) -> bool:
-        return not (self.why_declined(case) or self.known_failure(case))
+    def claims(self, case: Case) -> bool:
+        return not (self.why_declined(case) or self.pins_covering(case))
 
     def with_cotangent(self, corpus: Corpus, case: Case) -> Case:
         """For a case that was not generated."""
@@ -171,7 +172,7 @@ class Subject:
         def form(gradients: bool) -> Case:
             def build() -> Case:
                 if not gradients:
-                    return check.derive(corpus, replace(base, cotangent=None, later_cotangents={}))
+                    return check.derive(corpus, forward_only(base))
                 adds = base.cotangent is None and base.choices
                 return check.derive(corpus, corpus.with_cotangent(base, later) if adds else base)
 
@@ -181,7 +182,7 @@ class Subject:
         case = form(check.gradients and self.has_gradients)
         if not check.needs_gradients and case.cotangent is not None and self.why_declined(case):
             case = form(False)
-        usable = list(filter(self._claims, case.history))
+        usable = list(filter(self.claims, case.history))
         return case if len(usable) == len(case.history) else replace(case, history=tuple(usable))
 
     def attempt(
@@ -195,34 +196,45 @@ class Subject:
         try:
             answer = self._call(check, case, worker)
         except Died as death:
-            return Death(_with_output(str(death), worker), over_limit=isinstance(death, OverLimit))
+            is_over = isinstance(death, OverLimit)
+            symptom = "too long or large a call" if is_over else CRASH
+            return Death(_with_output(str(death), worker), symptom=symptom, over_limit=is_over)
         except Raised as error:
             if invalid and str(error).startswith(TableError.__name__):
                 return NotRun("unsupported", "no model can express some forbidden input")
             if invalid:
                 return Verdict()
-            if direction := self._novelty(case):
-                return NotRun(
-                    "unsupported", f"{DECLINED}{direction}: {str(error).partition(':')[0]}"
-                )
+            kind = str(error).partition(":")[0]
+            if direction := self.novelty(case):
+                return NotRun("unsupported", f"it raised on cases with {direction}: {kind}")
             frames = (error.frames,) if error.frames and self.backend.own_code else ()
-            return Verdict(_with_output(f"raised {error}", worker), notes=frames)
+            problem = _with_output(f"raised {error}", worker)
+            return Verdict(problem, notes=frames, symptom=f"the error {kind}")
         if isinstance(answer, NotRun):
             return answer
         if isinstance(answer, NoGradient):
             return self._attempt_without(str(answer), check, case, worker, oracle, most_runs)
         if isinstance(answer, Violation):
-            return Verdict(str(answer))
+            return Verdict(str(answer), symptom="a broken rule")
+        if isinstance(answer, Accident) and self.backend.own_code:
+            return Verdict(f"raised {answer}, which is a bug and no refusal", symptom="an accident")
+        if isinstance(answer, Accident):
+            return NotRun("unsupported", "some invalid input trips the code that calls the runtime")
         if invalid:
             accepted = invalid == Invalid("forbidden") and self.backend.own_code
             return Verdict(f"accepted forbidden input ({case.name})" if accepted else None)
         differences = SELF_CHECK_ELEMENTS if self.is_reference else 0
         *earlier, last = (
-            oracle.judge(step, got, self.precision, most_runs=most_runs, differences=differences)
+            self._with_symptom(
+                step,
+                oracle.judge(
+                    step, got, self.precision, most_runs=most_runs, differences=differences
+                ),
+            )
             for step, got in zip((*case.history, case), answer)
         )
-        if problem := check.review(self.backend.name, case, answer[-1]):
-            last &= Verdict(problem)
+        if objection := check.review(self.backend.name, case, answer[-1]):
+            last &= Verdict(objection)
         for number, verdict in enumerate(earlier, 1):
             if verdict.problem:
                 return replace(
@@ -232,6 +244,10 @@ class Subject:
         notes = last.notes + self._left_out(check) + _unrepeatable(case, answer)
         return replace(last, telling=telling, notes=notes)
 
+    def _with_symptom(self, case: Case, verdict: Verdict) -> Verdict:
+        is_gradient = verdict.wrong_tensor and verdict.wrong_tensor in self.op.gradient_dtypes(case)
+        return replace(verdict, symptom=WRONG_GRADIENTS) if is_gradient else verdict
+
     def _call(self, check: Check, case: Case, worker: Worker) -> Any:
         patience, compiles = check.patience, None
         if isinstance(self.backend.adapter, FunctionAdapter):
@@ -239,17 +255,20 @@ class Subject:
         request = self.backend.name, self.op.name, case
         if not isinstance(self.op, Inferred):
             return worker.timed_call(*request, patience=patience, compiles=compiles)
-        steps = (case, *case.history)
-        longest = max((n for x in steps for y in x.inputs.values() for n in y.shape), default=0)
-        size, before = (sum(step.size for step in steps), longest), worker.seconds
-        if worker.pace.expected_seconds(size) > CASE_SECONDS.value / 4 and self._novelty(case):
+        steps, before = (case, *case.history), worker.seconds
+        shapes = [{name: x.shape for name, x in step.inputs.items()} for step in steps]
+        expected = sum(map(worker.pace.expected_seconds, shapes))
+        if expected > CASE_SECONDS.value / 4 and self.novelty(case):
             return NotRun("unsupported", TOO_SLOW)  # Or a slow kernel would be taken to hang.
+        longest = max((n for shape in shapes[0].values() for n in shape), default=0)
         patience += longest // EXTENT_PER_PATIENCE
         answer = worker.timed_call(*request, patience=patience, compiles=compiles)
-        worker.pace.note(size, worker.seconds - before)
+        if not isinstance(answer, NotRun):
+            worker.pace.note(shapes[0], worker.seconds - before)
         return answer
 
-    def _novelty(self, case: Case) -> str | None:
+    def novelty(self, case: Case) -> str | None:
+        """How the case goes beyond the user's examples, so that the kernel may decline it."""
         if not isinstance(self.op, Inferred):
             return None
         if case.layouts and refuses_layouts(self.op, case):
@@ -274,6 +293,13 @@ class Subject:
             for name in every
             if name not in self._later_outputs
         )
+
+
+def forward_only(case: Case) -> Case:
+    """The case and its history, with no gradients asked for."""
+    history = tuple(map(forward_only, case.history))
+    options = {} if DoubleBackward.of(case) else case.options
+    return replace(case, cotangent=None, later_cotangents={}, history=history, options=options)
 
 
 def _keeping(case: Case, outputs: Collection[str]) -> Case:

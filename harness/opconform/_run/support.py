@@ -24,10 +24,11 @@ def support_lines(registry: Registry) -> Iterator[str]:
         subjects = supported(registry, op, backend)
         if not subjects:
             return "-"
-        if reason := session.why_unavailable(subjects[0], CHECKS["golden"], {}):
-            reasons[backend.name, reason] = None
-            return "unavailable"
-        return "yes"
+        found = session.availability(subjects[0], CHECKS["golden"])
+        if found.problem:
+            reasons[backend.name, found.problem] = None
+            return "broken" if found.is_broken else "unavailable"
+        return "builds only" if found.only_builds else "yes"
 
     with Session(registry, Settings()) as session:
         rows = [
@@ -38,6 +39,6 @@ def support_lines(registry: Registry) -> Iterator[str]:
     if reasons:
         yield from (
             "",
-            "Unavailable:",
+            "Unavailable or broken:",
             *(f"  {name}: {reason}" for name, reason in sorted(reasons)),
         )

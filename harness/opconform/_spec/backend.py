@@ -12,6 +12,13 @@ from .operator import Operator
 Runner = Callable[[Case], Iterable[Array]]
 
 
+def wrap_bare_names(owner: object, *fields: str) -> None:
+    """Makes a single string in one of these fields a tuple of one name, also if it is frozen."""
+    for name in fields:
+        if isinstance(value := getattr(owner, name, None), str):
+            object.__setattr__(owner, name, (value,))
+
+
 @dataclass(frozen=True)
 class NotRun:
     """An adapter's answer for a case that it did not run: status `built` or `unsupported`."""
@@ -65,6 +72,10 @@ class Backend:
     # Our own code must reject forbidden input. Other people's need only not crash or hang.
     own_code: bool = False
 
+    def __post_init__(self) -> None:
+        wrap_bare_names(self, "dialects")
+        wrap_bare_names(self.adapter, "requires", "dtypes", "checks")
+
 
 @dataclass(frozen=True)
 class Implementation:
@@ -83,6 +94,9 @@ class Implementation:
     # anything, and whose exported form is the runtime's arithmetic and no longer its own.
     exports: bool | None = None
     requires: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        wrap_bare_names(self, "requires")
 
     @property
     def is_exported(self) -> bool:

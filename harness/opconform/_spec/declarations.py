@@ -5,9 +5,10 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 from .arithmetic import ARITHMETICS
+from .backend import wrap_bare_names
 from .case import Case
 from .dtypes import DTYPES, cast
-from .errors import require_known
+from .errors import UsageError, describe_error, require_known
 from .operator import Operator
 from .requests import Invalid
 
@@ -18,6 +19,17 @@ class Declaration:
 
     backend: str  # Or a dialect, for each backend that takes the operator from it.
     op: str | None  # None is every operator.
+
+    def __post_init__(self) -> None:
+        wrap_bare_names(self, "dtypes")
+
+    def _ask(self, when: Callable[[Case], object], case: Case) -> bool:
+        try:
+            return bool(when(case))
+        except Exception as error:
+            whose = f"{type(self).__name__}({self.backend!r}, {self.op!r}, ...)"
+            problem = f"the condition of {whose} raised {describe_error(error)}\n{case}"
+            raise UsageError(problem) from error
 
 
 @dataclass(frozen=True)
@@ -31,6 +43,9 @@ class Unsupported(Declaration):
     _: KW_ONLY
     dtypes: Collection[str] = DTYPES
     when: Callable[[Case], object] | None = None
+
+    def _covers(self, case: Case) -> bool:
+        return self.when is not None and self._ask(self.when, case)
 
 
 @dataclass(frozen=True)
@@ -46,6 +61,7 @@ class Arithmetic(Declaration):
     dtypes: Collection[str] = DTYPES
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_known("arithmetic", self.name, ARITHMETICS)
 
 
@@ -53,9 +69,9 @@ class Arithmetic(Declaration):
 class KnownFailure(Declaration):
     """Declares a fault in other people's code, so that it does not fail every run.
 
-    Cases that `when` is true of may fail. `pinned` is one such case, which is run each time to show
-    that the fault is still there. It must fail `check` on the listed `versions`, and may pass on
-    others.
+    `pinned` is a case that shows the fault, and is run each time. It must fail `check` on the
+    listed `versions`, and may pass on others. Cases that `when` is true of may fail in the same way
+    as it does.
     """
 
     reason: str
@@ -68,6 +84,9 @@ class KnownFailure(Declaration):
     exact: bool = False
     layouts: Mapping[str, str] = field(default_factory=dict)
     options: Mapping[str, Any] = field(default_factory=dict)
+
+    def _covers(self, case: Case) -> bool:
+        return self._ask(self.when, case)
 
     def pinned_case(self, op: Operator) -> Case:
         """The pinned input as a Case."""
@@ -85,4 +104,7 @@ class KnownFailure(Declaration):
     def was_seen_on(self, versions: Mapping[str, str]) -> bool:
         """Whether these versions, by module, are among those known to have the fault."""
         # A local suffix such as +cu130 names a build, not a release.
-        return all(versions.get(m, "").split("+")[0] in seen for m, seen in self.versions.items())
+        return all(
+            versions.get(module, "").split("+")[0] in ([seen] if isinstance(seen, str) else seen)
+            for module, seen in self.versions.items()
+        )

@@ -1,6 +1,7 @@
 """The errors that are not a backend's fault, and help with misspelt names."""
 
 import difflib
+import dis
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
@@ -36,11 +37,27 @@ def require(holds: object, rule: str) -> None:
 def require_known(kind: str, name: object, valid: Iterable[str]) -> None:
     """Raises UsageError, with the closest valid name, unless `name` is among the valid ones."""
     names = list(valid)
-    if name in names:
-        return
-    close = difflib.get_close_matches(str(name), names, n=1)
-    hint = f" Did you mean {close[0]}?" if close else ""
-    raise UsageError(f"unknown {kind} {name!r}.{hint} Valid: {', '.join(names) or 'none'}")
+    if name not in names:
+        raise UsageError(f"{unknown(kind, name, names)} Valid: {', '.join(names) or 'none'}")
+
+
+def unknown(kind: str, name: object, valid: Iterable[str]) -> str:
+    close = difflib.get_close_matches(str(name), list(valid), n=1)
+    return f"unknown {kind} {name!r}." + (f" Did you mean {close[0]}?" if close else "")
+
+
+def is_accident(error: Exception) -> bool:
+    """Whether it shows a bug in the code that raised it, and is no way of refusing an input."""
+    if isinstance(error, NameError | ImportError | MemoryError | RecursionError | SyntaxError):
+        return True
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    if last is None or not isinstance(error, TypeError | AttributeError):
+        return False
+    # Either is meant if a raise statement or a compiled function gave it, and not an expression.
+    instruction = dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]]
+    return not instruction.startswith(("RAISE", "RERAISE", "CALL", "PRECALL"))
 
 
 def describe_error(error: BaseException) -> str:
@@ -61,3 +78,7 @@ class Violation(Exception):
 
 class NoGradient(Exception):
     """A kernel's output, which the argument names, is not part of autograd's graph."""
+
+
+class Accident(Exception):
+    """On invalid input, a kernel or its wrapper stumbled over a bug of its own."""

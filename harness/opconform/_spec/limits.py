@@ -36,3 +36,9 @@ TENSOR_ELEMENTS = Limit("OPCONFORM_MAX_ELEMENTS", 2**28, "elements")
 FILE_BYTES = Limit("OPCONFORM_MAX_FILE_BYTES", 2**30, "bytes")
 CASE_SECONDS = Limit("OPCONFORM_CASE_SECONDS", 20, "seconds")
 WORKER_BYTES = Limit("OPCONFORM_WORKER_BYTES", 2**32, "bytes")
+
+
+def require_valid_limits() -> None:
+    """At the start, since a run may never come to read one."""
+    for limit in (TENSOR_ELEMENTS, FILE_BYTES, CASE_SECONDS, WORKER_BYTES):
+        limit.enforce(0, "nothing")

@@ -78,6 +78,6 @@ def installed_registry() -> Registry:
     for entry_point in sorted(entry_points(group="opconform"), key=lambda point: point.name):
         try:
             entry_point.load()
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             REGISTRY.broken_plugins[entry_point.value] = describe_error(error)
     return REGISTRY

@@ -22,6 +22,7 @@ STATUSES = (
 )
 COMPARED = STATUSES[:4]
 FAILING = STATUSES[:2]
+WRONG_VALUES, WRONG_GRADIENTS, CRASH = "wrong values", "wrong gradients", "a crash"
 
 Record = Mapping[str, Any]  # A result as it stands in report.json.
 Results = Mapping[str, Array]
@@ -41,6 +42,7 @@ class Verdict:
     bounds: Array | None = field(default=None, repr=False)
     expected: Array | None = field(default=None, repr=False)
     notes: tuple[str, ...] = ()  # What the user should know of how it was reached.
+    symptom: str = WRONG_VALUES  # The kind of problem, in words that follow "it gives".
 
     def __and__(self, other: "Verdict") -> "Verdict":
         if self.problem or other.problem:
@@ -95,6 +97,9 @@ class Result:
     versions: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     failure: Failure | None = None
+    # By a known failure's reason, the cases that met its condition, and those of them that failed.
+    covered: Counter[str] = field(default_factory=Counter)
+    excused: Counter[str] = field(default_factory=Counter)
 
     def add(self, status: str, reason: str | None = None, cases: int = 1) -> Self:
         """Counts cases under a status, and notes the reason for it."""
@@ -140,6 +145,10 @@ class Result:
             "message": self.message,
             "counts": {status: self.counts[status] for status in STATUSES if self.counts[status]},
             "reasons": {status: reasons for status, reasons in self.reasons.items() if reasons},
+            "known_failures": {
+                reason: {"covered": count, "excused": self.excused[reason]}
+                for reason, count in self.covered.items()
+            },
             "corners": dict(sorted(self.corners.items())),
             "worst_share": self.worst_share,
             "undecided_share": self.undecided / max(self.elements, 1),

@@ -87,7 +87,7 @@ class ExpectedTensor:
         anything = np.isnan(want)
         if self.copied:
             return Comparison(np.where(anything, 0.0, error), np.zeros(want.shape), anything)
-        measured = reduce(np.hypot, errors, 0.0) / max(len(errors), 1) ** 0.5
+        measured = reduce(np.hypot, errors, np.zeros(())) / max(len(errors), 1) ** 0.5
         if not np.isfinite(measured).all():
             anything = reduce(np.logical_or, map(np.isnan, errors), anything)
             anything = anything | (np.isinf(measured) & is_finite)

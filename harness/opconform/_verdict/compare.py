@@ -101,7 +101,7 @@ def compare(
     tensors = expectation.tensors
     for tensor in tensors:
         if problem := _shape_problem(tensor.name, got[tensor.name], tensor.want):
-            return Verdict(problem)
+            return Verdict(problem, symptom="a wrong shape")
     for error_runs, side_runs in expectation.stages(evidence, most_runs):
         comparisons = expectation.compare(got, error_runs, side_runs)
         shares = [float(comparison.shares.max(initial=0.0)) for comparison in comparisons]
@@ -140,13 +140,15 @@ def within_atol(got: Results, stored: Results, atol: float) -> Verdict:
     verdict = Verdict()
     for name, want in stored.items():
         if dtype_name(got[name]) != dtype_name(want):
-            return Verdict(f"{name} has dtype {dtype_name(got[name])}, expected {dtype_name(want)}")
-        if problem := _shape_problem(name, got[name], want):
-            return Verdict(problem)
+            problem = f"{name} has dtype {dtype_name(got[name])}, expected {dtype_name(want)}"
+            return Verdict(problem, symptom="a wrong dtype")
+        if mismatch := _shape_problem(name, got[name], want):
+            return Verdict(mismatch, symptom="a wrong shape")
         a, b = widen(got[name]), widen(want)
         gap = np.nan_to_num(np.abs(a * 1.0 - b), nan=np.inf, posinf=np.inf)
         is_real = dtype_name(want) in FLOATS
-        error = np.where((a == b) | np.isnan(b), 0.0, gap if is_real else np.maximum(gap, 1))
+        is_same = (a == b) | (np.isnan(a) & np.isnan(b))
+        error = np.where(is_same, 0.0, gap if is_real else np.maximum(gap, 1))
         comparison = Comparison(error, np.full(b.shape, atol if is_real else 0.0), np.isnan(b))
         share = float(comparison.shares.max(initial=0.0))
         if share > 1:

@@ -49,7 +49,8 @@ class Oracle:
             case = replace(case, exact=False)
         for name, dtype in self.op.result_dtypes(case).items():
             if dtype_name(got[name]) != dtype:
-                return Verdict(f"{name} has dtype {dtype_name(got[name])}, expected {dtype}")
+                problem = f"{name} has dtype {dtype_name(got[name])}, expected {dtype}"
+                return Verdict(problem, symptom="a wrong dtype")
         try:
             with np.errstate(all="ignore"):
                 if case.stored:
@@ -117,7 +118,8 @@ class Oracle:
         assert self.op.judge is not None
         for spec, got, want in zip(self.op.outputs, outputs, self.outputs(case)):
             if got.ndim != want.ndim:
-                return Verdict(f"{spec.name} has rank {got.ndim}, expected {want.ndim}")
+                mismatch = f"{spec.name} has rank {got.ndim}, expected {want.ndim}"
+                return Verdict(mismatch, symptom="a wrong shape")
         wide = replace(case, inputs={name: widen(x) for name, x in case.inputs.items()})
         try:
             with reference_run(case.dtype):

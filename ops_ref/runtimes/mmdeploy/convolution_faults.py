@@ -63,6 +63,8 @@ register(
         "them is added in",
         when=_leaves_a_remainder,
         pinned=ONE_TAP,
+        check="memory",
+        options={"guard": "nan"},
         versions=SEEN_ON,
     ),
     KnownFailure(

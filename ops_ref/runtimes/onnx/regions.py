@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from opconform import Graph, KnownFailure, implements, register
+from opconform import Graph, KnownFailure, Unsupported, implements, register
 
 from .._roi_pool import float_quotient
 from .._versions import ONNXRUNTIME
@@ -42,6 +42,15 @@ register(
     no_ort_kernel("roi_pool", "float64"),
     float_quotient(ORT, ONNXRUNTIME, "float32"),
     not_in_onnx("roi_align", "bfloat16"),
+    *(
+        Unsupported(
+            backend,
+            "roi_align",
+            "ONNX's max mode takes the largest weighted corner, which is another function",
+            when=lambda case: case["pool_mode"] == "max",
+        )
+        for backend in ("onnxruntime_cuda", "tensorrt_builtin")
+    ),
     KnownFailure(
         ORT,
         "roi_align",

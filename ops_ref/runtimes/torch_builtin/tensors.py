@@ -101,12 +101,18 @@ register(
         "torch takes no negative step",
         when=lambda case: any(step < 0 for step in case["steps"] or ()),
     ),
-    KnownFailure(
-        BACKEND,
-        "tensor_slice",
-        "a step near 2^63 overflows the length and the stride, so the slice is empty or raises",
-        when=lambda case: any(step >= 2**62 for step in case["steps"] or ()),
-        pinned={"input": [1, 2, 3, 4], "starts": [0], "ends": [4], "steps": [2**63 - 1]},
-        versions=TORCH,
+    *(
+        KnownFailure(
+            BACKEND,
+            "tensor_slice",
+            f"a step near 2^63 overflows {what}",
+            when=lambda case: any(step >= 2**62 for step in case["steps"] or ()),
+            pinned={"input": input, "starts": [0], "ends": [4], "steps": [2**63 - 1]},
+            versions=TORCH,
+        )
+        for what, input in (
+            ("the length, so the slice is empty", [1, 2, 3, 4]),
+            ("the stride, and raises", [[1, 2]]),
+        )
     ),
 )

@@ -173,6 +173,8 @@ def test_two_calls_that_differ_within_the_bound_are_told(torch):
         return x.tanh() * (1 + 2**-23 * (len(calls) % 7))
 
     assert "two calls on the same input" in repr(check(torch.tanh, kernel, torch.randn(3, 8)))
+    alone = check(torch.tanh, kernel, torch.randn(3, 8), checks=["values"])
+    assert "two calls on the same input" in repr(alone)
     assert "two calls" not in repr(check(torch.tanh, torch.tanh, torch.randn(3, 8)))
 
 

@@ -94,6 +94,8 @@ def test_shards_merge_into_the_serial_result_and_none_may_be_missing(cli, tmp_pa
         assert done.returncode == 1
         assert words in done.stdout
         assert json.loads((tmp_path / "part" / "report.json").read_text())["problems"]
+    assert cli(*run, "--dtype=float32", "--shard=2/2", "--report=2").returncode == 0
+    assert "different selections" in cli("merge", "1", "2", "--report=part").stdout
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,11 @@ import numpy as np
 import pytest
 
 from opconform import UsageError
+from opconform._api.replay import read_saved
 from opconform._files import encode, read_case, read_golden, read_vectors
 from opconform._run import golden
 from opconform._run.registry import load_registry
+from opconform._verdict.compare import within_atol
 from ops_ref.nms import nms
 from ops_ref.roi_align import roi_align
 
@@ -64,9 +66,9 @@ def write(folder, *vectors):
     ids=range(10),
 )
 def test_a_vector_as_people_save_it_reads_the_same(tmp_path, contents):
-    (clean,) = read_vectors(write(tmp_path, VECTOR), find)
+    ((clean, _),) = read_vectors(write(tmp_path, VECTOR), find)
     (tmp_path / "saved.json").write_bytes(contents)
-    (case,) = read_vectors(tmp_path / "saved.json", find)
+    ((case, _),) = read_vectors(tmp_path / "saved.json", find)
     assert (case.fingerprint, str(case)) == (clean.fingerprint, str(clean))
     assert case.stored.results["grad_input"].tolist() == [[[[2, 2]]]]
 
@@ -99,6 +101,27 @@ def test_a_vector_as_people_save_it_reads_the_same(tmp_path, contents):
 def test_a_bad_vector_is_named_with_its_field(tmp_path, field, value, words):
     with pytest.raises(UsageError, match=rf"vectors\.json: vector 2 \(middle\): .*{words}"):
         read_vectors(write(tmp_path, VECTOR, changed(field, value)), find)
+
+
+def test_what_a_vector_holds_in_vain_is_told(tmp_path):
+    misspelt = {key.replace("grads", "grad"): value for key, value in VECTOR.items()}
+    ((_, notes),) = read_vectors(write(tmp_path, misspelt), find)
+    assert notes == [
+        "the key 'grad' is ignored: did you mean grads?",
+        "no gradient was compared, since it has grad_outputs but no grads",
+    ]
+
+
+def test_a_folder_stands_for_its_vectors_and_no_other_json(tmp_path):
+    write(tmp_path, VECTOR)
+    (tmp_path / "report.json").write_text('{"format": 1, "results": []}')
+    assert [saved.case.name for saved in read_saved([tmp_path], find)] == ["middle"]
+
+
+def test_a_stored_nan_is_within_no_tolerance_of_a_number():
+    nan, one = {"y": np.float32([np.nan])}, {"y": np.float32([1])}
+    assert within_atol(one, nan, 1e9).problem
+    assert not within_atol(nan, nan, 0).problem
 
 
 def test_replay_counts_each_vector_once_per_backend(cli, tmp_path):
@@ -194,7 +217,7 @@ class TestUpdate:
         return dataclasses.replace(op, reference=lambda *a, **k: 2 * op.reference(*a, **k))
 
     def test_values_change_only_when_told_and_outside_ones_never(self, op, tmp_path):
-        golden.add(op, read_vectors(write(tmp_path, VECTOR), find)[0], overwrite=False)
+        golden.add(op, read_vectors(write(tmp_path, VECTOR), find)[0][0], overwrite=False)
         before, outside = self.contents(op), tmp_path / op.name / "middle.safetensors"
         assert list(golden.update(op, overwrite=True)) == []
         assert all(line.startswith("differs") for line in golden.update(self.doubled(op), False))
@@ -213,8 +236,16 @@ class TestUpdate:
             list(golden.update(self.doubled(op), overwrite=True))
         assert self.contents(op) == before
 
+    def test_a_saved_failure_keeps_its_guard_and_its_earlier_calls(self, op, tmp_path):
+        ((vector, _),) = read_vectors(write(tmp_path, VECTOR), find)
+        plain = dataclasses.replace(vector, stored=None)
+        failure = dataclasses.replace(plain, options={"guard": "nan"}, history=(plain,))
+        added = golden.add(op, failure, overwrite=False).removeprefix("added: ")
+        kept, _ = read_case(tmp_path / added, find)
+        assert (kept.options, len(kept.history)) == ({"guard": "nan"}, 1)
+
     def test_a_vector_that_the_reference_rejects_is_not_added(self, op, tmp_path):
-        (wrong,) = read_vectors(write(tmp_path, changed("outputs.output.data", [5])), find)
+        ((wrong, _),) = read_vectors(write(tmp_path, changed("outputs.output.data", [5])), find)
         with pytest.raises(UsageError, match="the reference disagrees"):
             golden.add(op, wrong, overwrite=False)
 

@@ -108,7 +108,7 @@ def test_a_module_that_crashes_on_import_spoils_no_other(monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(tmp_path)
     worker = Worker(lambda crash: os.abort() if crash else "colorsys" in sys.modules)
     try:
-        assert worker.load("colorsys") == (None, "")
+        assert worker.load("colorsys").problem is None
         assert worker.load("crashing")[0] == "importing crashing crashes or hangs"
         assert worker.load("absent.part")[0] == "absent is not installed"
         with pytest.raises(Died, match="SIGABRT"):
@@ -141,7 +141,7 @@ def test_calls_go_on_during_a_slow_import(preloading):
     assert worker.call("colorsys")
     assert not worker.call("slow")
     Path("go").touch()
-    assert worker.load("slow") == (None, "")
+    assert worker.load("slow").problem is None
     assert worker.call("slow")
 
 

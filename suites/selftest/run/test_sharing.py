@@ -61,7 +61,8 @@ def test_a_cache_on_disk_gives_the_same_results(monkeypatch):
     def run():
         with session_of(first=right, second=right, third=wrong_on_three) as session:
             found = records(session, ["values", "gradients", "layouts", "reuse", "invalid"])
-            return found, session.corpus(SINE, "float32").is_on_disk
+            subject = Subject(session.registry, SINE, session.registry.backend("first"), "float32")
+            return found, session.corpus(subject).is_on_disk
 
     in_memory, was_on_disk = run()
     monkeypatch.setattr("opconform._cases.corpus.MOST_CASES_IN_MEMORY", 0)

@@ -1,6 +1,7 @@
 """Each status, from a small operator and adapters that are wrong in chosen ways."""
 
 import dataclasses
+import os
 
 import numpy as np
 import pytest
@@ -14,11 +15,13 @@ from opconform import (
     NotRun,
     Operator,
     Unsupported,
+    UsageError,
     require,
 )
 from opconform._run.outcome import decide
 from opconform._run.session import Session
 from opconform._run.settings import Settings
+from opconform._run.spelling import unmatched_names
 from opconform._spec import Registry
 
 
@@ -123,6 +126,37 @@ def test_a_missing_runtime_fails_only_if_required():
     assert decide([record], ["plain"]).failing
 
 
+@pytest.mark.parametrize("source", ["import absent_part", "import os; os.abort()"])
+def test_a_runtime_that_is_installed_but_broken_fails(source, tmp_path, monkeypatch):
+    (tmp_path / "broken_runtime.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    adapter = Numpy()
+    adapter.requires = "broken_runtime"
+    result = result_of(right, adapter=adapter)
+    assert result.status == "failed"
+    assert "importing broken_runtime" in result.message
+
+
+def test_a_bare_dtype_is_one_name():
+    assert Unsupported("plain", None, "none", dtypes="bfloat16").dtypes == ("bfloat16",)
+
+
+def test_a_condition_that_raises_is_a_mistake_of_the_declaration():
+    with pytest.raises(UsageError, match=r"the condition of Unsupported.*'axis'"):
+        result_of(right, Unsupported("plain", None, "none", when=lambda case: case["axis"]))
+
+
+def test_names_that_match_nothing_are_told():
+    registry = Registry().add(
+        DOUBLE, Backend("plain", Numpy(), "plain"), Implementation("plain", "double", right), pin()
+    )
+    assert unmatched_names(registry) == []
+    registry.add(Unsupported("plian", "dobule", "none"))
+    backend, operator = unmatched_names(registry)
+    assert backend.endswith("unknown backend 'plian'. Did you mean plain?")
+    assert operator.endswith("unknown operator 'dobule'. Did you mean double?")
+
+
 def test_built_is_no_pass():
     record = result_of(NotRun("built", "no GPU")).record()
     assert (record["status"], record["cases"]) == ("built", 0)
@@ -146,6 +180,28 @@ class TestKnownFailure:
     def test_it_excuses_no_others(self):
         assert result_of(lambda x: 3 * x, pin()).status == "failed"
 
+    @pytest.mark.parametrize(
+        ("mishap", "symptom"),
+        [
+            (lambda x: os.abort(), "a crash"),
+            (lambda x: x[99], "the error IndexError"),
+            (lambda x: right(x)[:2], "a wrong shape"),
+        ],
+    )
+    def test_it_excuses_only_what_its_pinned_input_does(self, mishap, symptom):
+        def call(x):
+            return mishap(x) if len(x) == 3 and x[0] > 5 else wrong_on_three(x)
+
+        result = result_of(call, pin(), shrink=False)
+        assert result.status == "failed"
+        assert f"its pinned input does not give {symptom}" in result.message
+
+    def test_its_reach_is_counted(self):
+        wide = dataclasses.replace(pin(), when=lambda case: len(case["x"]) >= 3)
+        narrow, broad = (result_of(wrong_on_three, x).record() for x in (pin(), wide))
+        narrow, broad = (x["known_failures"]["triples three"] for x in (narrow, broad))
+        assert 0 < narrow["covered"] == narrow["excused"] == broad["excused"] < broad["covered"]
+
     def test_it_can_be_unpinned(self):
         assert result_of(wrong_on_three, pin(), unpinned=True).status == "failed"
 
@@ -164,6 +220,27 @@ class TestKnownFailure:
 @pytest.mark.parametrize(("own_code", "status"), [(True, "failed"), (False, "passed")])
 def test_only_our_own_code_must_reject_forbidden_input(own_code, status):
     assert result_of(right, check="invalid", own_code=own_code).status == status
+
+
+def refuse(x):
+    raise TypeError("x must be a vector")
+
+
+@pytest.mark.parametrize(
+    ("on_invalid", "on_valid", "status"),
+    [
+        (refuse, right, "passed"),
+        (lambda x: x.rank, right, "failed"),
+        (lambda x: "its rank is " + x.ndim, right, "failed"),
+        (refuse, refuse, "failed"),
+    ],
+    ids=["refusal", "attribute", "expression", "refuses_all"],
+)
+def test_only_a_meant_error_refuses_invalid_input(on_invalid, on_valid, status):
+    def call(x):
+        return on_valid(x) if x.ndim == 1 else on_invalid(x)
+
+    assert result_of(call, check="invalid", own_code=True).status == status
 
 
 def test_a_pinned_fault_that_shows_only_at_times_still_counts():

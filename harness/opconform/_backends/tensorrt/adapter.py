@@ -52,6 +52,7 @@ class TensorRTAdapter(OnnxAdapter):
         self.checks = ("gradients",) if own_nodes else ()
         self._own_nodes, self._tf32, self._level = own_nodes, tf32, optimization_level
         self._sampled: dict[object, dict[bytes, tuple[str, Session | NotRun]]] = defaultdict(dict)
+        self._latest: tuple[object, Session | NotRun] | None = None
 
     def unavailable(self, call: Any) -> str | None:
         missing = [f"the library {p} does not exist" for p in self.libraries if not p.exists()]
@@ -91,8 +92,15 @@ class TensorRTAdapter(OnnxAdapter):
         if self.libraries and not self._own_nodes and (missing := missing_plugins(model)):
             return NotRun("unsupported", f"its libraries have no plugin {missing[0]}")
         data = model.SerializeToString()
-        loaded = self._load(data, case.tensors, call) if _has_gpu() else self._sample(data, case)
+        loaded = self._shared(data, case, call) if _has_gpu() else self._sample(data, case)
         return loaded if isinstance(loaded, NotRun) else lambda case: loaded(case.tensors)
+
+    def _shared(self, model: bytes, case: Case, call: Any) -> Session | NotRun:
+        """Only among equal shapes, so that a case gets the same engine when it is replayed."""
+        key = model, *(tensor.shape for tensor in case.tensors.values())
+        if self._latest is None or self._latest[0] != key:
+            self._latest = key, self._load(model, case.tensors, call)
+        return self._latest[1]
 
     def _sample(self, model: bytes, case: Case) -> Session | NotRun:
         """Builds are slow and tell little, so only the first few distinct models get one."""
@@ -124,6 +132,14 @@ class TensorRTAdapter(OnnxAdapter):
             return engines
         engines.build(_assumed_inputs(model.graph) if example is None else example)
         return NotRun("built", f"built at optimization level {self._level}, but not run: {NO_GPU}")
+
+
+def builds_engines(adapter: object) -> bool:
+    return isinstance(adapter, TensorRTAdapter)
+
+
+def only_builds(adapter: object) -> bool:
+    return builds_engines(adapter) and not _has_gpu()
 
 
 def _has_gpu() -> bool:

@@ -95,7 +95,7 @@ def _runtime_fault(op: Operator, steps: Sequence[Case]) -> str | None:
         return None
     pins = registry.declared(KnownFailure, registry.backend(STANDARD_NODES), op)
     pairs = itertools.product((pin for pin in pins if pin.check != "invalid"), steps)
-    return next((pin.reason for pin, step in pairs if pin.when(step)), None)
+    return next((pin.reason for pin, step in pairs if pin._covers(step)), None)
 
 
 EXPORT_CHECK = Check(

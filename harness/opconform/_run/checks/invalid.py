@@ -24,12 +24,14 @@ def invalid_cases(corpus: Corpus) -> list[Case]:
 
 def _invalid_cases(corpus: Corpus) -> Iterator[Case]:
     op = corpus.op
-    generated = sorted(itertools.islice(corpus.generated(), SEARCHED), key=lambda case: case.size)
+    searched = corpus.count if corpus.in_families else SEARCHED
+    generated = sorted(itertools.islice(corpus.generated(), searched), key=lambda case: case.size)
     bases = [case for case in generated if all(x.size for x in case.inputs.values())] or generated
     bases = bases[len(bases) // 4 :]  # The very smallest have too few elements to go astray in.
+    count = 1 if corpus.in_families else BASES
     for name, changes in op.invalid.items():
         tried = (_changed(op, base, name, changes) for base in bases)
-        found = list(itertools.islice((case for case in tried if not is_valid(op, case)), BASES))
+        found = list(itertools.islice((case for case in tried if not is_valid(op, case)), count))
         if not found:
             raise DescriptionError(op.name, f"its reference accepts the invalid input {name}")
         yield from found
@@ -37,7 +39,7 @@ def _invalid_cases(corpus: Corpus) -> Iterator[Case]:
         case = _changed(op, bases[0], name, changes)
         if _is_rejected(op, case):
             yield case
-    for base in bases[:BASES]:
+    for base in bases[:count]:
         yield from _wild(corpus, base)
 
 

@@ -1,0 +1,52 @@
+"""Finding names in the registry that match nothing, and so would silently test nothing."""
+
+import difflib
+from collections.abc import Collection, Iterable, Iterator
+
+from opconform._spec import DTYPES, KnownFailure, Registry
+from opconform._spec.errors import unknown
+
+from .checks import CHECKS
+
+Use = tuple[str, Iterable[str], Collection[str]]  # A kind of name, those used, and the valid ones.
+
+
+def unmatched_names(registry: Registry) -> list[str]:
+    """They are no errors, since a plugin may describe a backend that another one registers."""
+    return list(
+        dict.fromkeys(
+            f"{where} names the {unknown(kind, name, valid)}"
+            for where, uses in _entries(registry)
+            for kind, names, valid in uses
+            for name in names
+            if name not in valid
+        )
+    )
+
+
+def _entries(registry: Registry) -> Iterator[tuple[str, list[Use]]]:
+    operators, backends = registry.operators, registry.backends
+    taken = {dialect for backend in backends.values() for dialect in backend.dialects}
+    filled = {"reference", *(dialect for dialect, _ in registry.implementations)}
+    for name, backend in backends.items():
+        yield (
+            f"the backend {name}",
+            [
+                ("dialect", () if filled & {*backend.dialects} else backend.dialects, filled),
+                ("check", backend.adapter.checks, CHECKS),
+                ("dtype", backend.adapter.dtypes, DTYPES),
+            ],
+        )
+    for dialect, op in registry.implementations:
+        # A table may be there for users' backends, so only a near miss is told.
+        near = [dialect] if difflib.get_close_matches(dialect, taken) else []
+        yield "an Implementation", [("dialect", near, taken), ("operator", [op], operators)]
+    for entry in registry.declarations:
+        uses: list[Use] = [
+            ("backend", [entry.backend], {*backends, *taken, *filled}),
+            ("operator", [entry.op] if entry.op else [], operators),
+            ("dtype", getattr(entry, "dtypes", ()), DTYPES),
+        ]
+        if isinstance(entry, KnownFailure):
+            uses += [("check", [entry.check], CHECKS), ("dtype", [entry.dtype], DTYPES)]
+        yield f"a declaration of {type(entry).__name__}", uses
