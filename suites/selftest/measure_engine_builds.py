@@ -1,7 +1,7 @@
 """Counts the engines that the nightly profile asks TensorRT for. It needs no GPU.
 
-Standard nodes go through the real parser, except on invalid input, which can crash it and is counted
-as built. Building and executing are left out.
+Standard nodes go through the real parser, except on invalid input, which can crash it and is
+counted as built. Building and executing are left out.
 """
 
 import argparse
