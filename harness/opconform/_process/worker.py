@@ -7,6 +7,7 @@ import select
 import signal
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from multiprocessing.connection import Connection
@@ -53,8 +54,9 @@ class Worker:
         self._template = self._new_template(self._output.fileno())
 
     @cached_property
-    def pace(self) -> Pace:
-        return Pace()
+    def paces(self) -> Mapping[Hashable, Pace]:
+        """By the kind of call, since a backward pass may be far slower."""
+        return defaultdict(Pace)
 
     @property
     def is_importing(self) -> bool:

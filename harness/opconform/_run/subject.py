@@ -257,14 +257,15 @@ class Subject:
             return worker.timed_call(*request, patience=patience, compiles=compiles)
         steps, before = (case, *case.history), worker.seconds
         shapes = [{name: x.shape for name, x in step.inputs.items()} for step in steps]
-        expected = sum(map(worker.pace.expected_seconds, shapes))
+        pace = worker.paces[case.cotangent is None]
+        expected = sum(map(pace.expected_seconds, shapes))
         if expected > CASE_SECONDS.value / 4 and self.novelty(case):
             return NotRun("unsupported", TOO_SLOW)  # Or a slow kernel would be taken to hang.
         longest = max((n for shape in shapes[0].values() for n in shape), default=0)
         patience += longest // EXTENT_PER_PATIENCE
         answer = worker.timed_call(*request, patience=patience, compiles=compiles)
         if not isinstance(answer, NotRun):
-            worker.pace.note(shapes[0], worker.seconds - before)
+            pace.note(shapes[0], worker.seconds - before)
         return answer
 
     def novelty(self, case: Case) -> str | None:
