@@ -1,9 +1,10 @@
 """The command line. Each command imports what it needs, so that --help is quick."""
 
+import itertools
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,7 +15,7 @@ from ._run.settings import PROFILES, Settings
 
 if TYPE_CHECKING:
     from ._api.replay import Saved
-    from ._spec import Operator, Registry
+    from ._spec import Operator, Registry, Result
 
 app = typer.Typer(
     help="Check that operators compute the same function, and gradients, in every runtime.",
@@ -156,31 +157,94 @@ def _known(kind: str, names: Names, valid: Iterable[str]) -> list[str]:
 def replay(
     files: Files, backends: Backends = None, unpinned: Unpinned = False, plugins: Plugins = None
 ) -> None:
-    """Run golden files, saved failures or JSON vectors."""
-    from ._api.replay import read_saved
+    """Run golden files, saved failures, JSON vectors or ONNX test folders."""
+    from ._api.replay import is_a_models, read_saved
 
     registry = _load(plugins)
-    names = list(dict.fromkeys(_known("backend", backends, registry.backends) or registry.backends))
-    _replay_all(registry, read_saved(files, registry.operator), names, Settings(unpinned=unpinned))
+    asked = list(dict.fromkeys(_known("backend", backends, registry.backends)))
+    # A folder of failures may hold those of models too.
+    within = [x.parent for path in files for x in sorted(path.glob("model-*/model.onnx"))]
+    models = [*filter(is_a_models, files), *within]
+    cases = read_saved([x for x in files if x not in models], registry.operator, bool(within))
+    results = _replayed(registry, cases, asked or list(registry.backends), unpinned)
+    _print_replayed(itertools.chain(results, _replayed_models(models, asked)))
 
 
-def _replay_all(
-    registry: "Registry", cases: Sequence["Saved"], backends: Sequence[str], settings: Settings
-) -> None:
+def _replayed(
+    registry: "Registry", cases: Sequence["Saved"], backends: Sequence[str], unpinned: bool = False
+) -> Iterator[tuple[str, "Result"]]:
     from ._api.replay import replay_all
+
+    for saved, result in replay_all(registry, cases, backends, Settings(unpinned=unpinned)):
+        yield saved.case.name, result
+
+
+def _replayed_models(
+    paths: Sequence[Path], backends: Sequence[str]
+) -> Iterator[tuple[str, "Result"]]:
+    for path in paths:
+        from ._api.model_files import replay_model
+
+        for report in replay_model(path, backends):
+            yield from ((path.name, result) for result in report.results)
+
+
+def _print_replayed(results: Iterable[tuple[str, "Result"]]) -> None:
     from ._run.outcome import decide
 
     records = []
-    for saved, result in replay_all(registry, cases, backends, settings):
+    for name, result in results:
         records.append(result.record())
         message = f": {result.message}" if result.message else ""
-        print(f"{result.status}: {result.op} {saved.case.name} on {result.backend}{message}")
+        print(f"{result.status}: {result.op} {name} on {result.backend}{message}")
     outcome = decide(records)
     for problem in outcome.problems:
         print(f"FAILED: {problem}")
     passed, failed = sum(record["status"] == "passed" for record in records), len(outcome.failing)
     print(f"{passed} passed, {failed} failed, {len(records) - passed - failed} skipped")
     raise typer.Exit(0 if outcome.ok else 1)
+
+
+@app.command()
+def model(
+    file: Annotated[Path, typer.Argument(metavar="FILE.onnx", readable=False)],
+    inputs: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help=".npz, .safetensors or an ONNX test folder. Default: drawn."
+        ),
+    ] = None,
+    reference: Annotated[
+        Path | None, typer.Option(metavar="FILE.onnx", help="Default: the model's own graph.")
+    ] = None,
+    backends: Annotated[
+        Names, typer.Option("--backend", metavar="NAME", help="Repeats. Default: onnxruntime.")
+    ] = None,
+    providers: Annotated[
+        Names, typer.Option("--provider", metavar="NAME", help="Of ONNX Runtime. Repeats.")
+    ] = None,
+    dims: Annotated[
+        Names, typer.Option("--dim", metavar="AXIS=N", help="A dynamic extent to draw. Repeats.")
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, help="Of drawn inputs.")] = 0,
+    arithmetic: Annotated[str, typer.Option(metavar="NAME")] = "16bit_intermediates",
+    report: Annotated[Path | None, typer.Option(metavar="DIR", file_okay=False)] = None,
+    plugins: Plugins = None,
+) -> None:
+    """Check an ONNX model, and name the first node that is wrong."""
+    if report:
+        clear_report(report)
+    from ._api.model_files import check_model_file
+
+    keywords: dict[str, object] = {
+        "reference": reference,
+        "arithmetic": arithmetic,
+        "providers": providers or None,
+    }
+    keywords |= {"backends": backends or ["onnxruntime"]}
+    found = check_model_file(file, inputs, dims or [], seed, report, _load(plugins), keywords)
+    print(found)
+    raise typer.Exit(0 if found.ok else 1)
 
 
 def _with_golden(registry: "Registry", names: Names) -> list["Operator"]:
@@ -204,7 +268,7 @@ def verify(operators: Operators = None, plugins: Plugins = None) -> None:
                 f"{golden_folder(op)} has no golden files: run `opconform golden update`"
             )
         cases += [Saved(path, case, "golden") for path, case in golden.items()]
-    _replay_all(registry, cases, ["reference"], Settings())
+    _print_replayed(_replayed(registry, cases, ["reference"]))
 
 
 @golden_app.command()

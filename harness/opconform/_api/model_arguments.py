@@ -1,8 +1,11 @@
 """Reading check_model's arguments."""
 
+import math
 import os
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +13,9 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from opconform._backends.onnx import OnnxAdapter
-from opconform._backends.onnx.interface import DynamicAxes, numbered_axes
+from opconform._backends.onnx.interface import DynamicAxes, fed_inputs, input_problem, numbered_axes
+from opconform._backends.onnxruntime.adapter import OnnxRuntimeAdapter
+from opconform._backends.onnxruntime.configured import ConfiguredAdapter
 from opconform._run.registry import load_registry
 from opconform._spec import Array, Backend, as_list, cast, dtype_name, is_float, widen
 from opconform._spec.errors import UsageError, describe_error, require_known
@@ -19,17 +24,52 @@ COPY_SCALE = 0.875  # So that a repeated element does not tie with its original.
 
 
 def read_model(model: Any) -> onnx.ModelProto:
-    if isinstance(model, onnx.ModelProto):
-        return model
-    if not isinstance(model, bytes | str | os.PathLike):
+    if not isinstance(model, onnx.ModelProto | bytes | str | os.PathLike):
         raise UsageError(f"the model must be a module, a function or an ONNX model, not {model!r}")
     try:
-        return onnx.load_from_string(model) if isinstance(model, bytes) else onnx.load(model)
-    except (OSError, DecodeError, onnx.checker.ValidationError) as error:
+        if isinstance(model, bytes):
+            model = onnx.load_from_string(model)
+        elif not isinstance(model, onnx.ModelProto):
+            model = _from_file(Path(model))
+    except (OSError, DecodeError, ValueError, onnx.checker.ValidationError) as error:
         raise UsageError(f"cannot read the ONNX model: {describe_error(error)}") from error
+    if not model.graph.output:
+        raise UsageError("cannot read the ONNX model: it has no graph with outputs")
+    _require_small(model)
+    return model
 
 
-def read_backends(backends: Sequence[str | Backend] | str | Backend) -> list[Backend]:
+def _from_file(path: Path) -> onnx.ModelProto:
+    model = onnx.load(path, format="protobuf", load_external_data=False)
+    _require_small(model)
+    onnx.load_external_data_for_model(model, str(path.parent))
+    return model
+
+
+def _require_small(model: onnx.ModelProto) -> None:
+    size = sum(
+        math.prod(x.dims) * onnx.helper.tensor_dtype_to_np_dtype(x.data_type).itemsize
+        for x in model.graph.initializer
+        if x.data_type in onnx.helper.get_all_tensor_dtypes()
+    )
+    if size > onnx.checker.MAXIMUM_PROTOBUF:
+        raise UsageError(f"its weights take {size / 2**30:.1f} GiB, and the limit is 2")
+
+
+def read_feeds(inputs: Any, names: Any, model: onnx.ModelProto | None) -> dict[str, Array]:
+    """By name, in the model's order."""
+    if names is None and (model or isinstance(inputs, Mapping)):
+        names = fed_inputs(model) if model else list(inputs)
+    count = len(fed_inputs(model) if model else listed(inputs))
+    feeds = read_tensors("inputs", inputs, read_names("input", names, count))
+    if model and (problem := input_problem(model, feeds)):
+        raise UsageError(problem)
+    return feeds
+
+
+def read_backends(
+    backends: Sequence[str | Backend] | str | Backend, providers: Any, options: Any
+) -> list[Backend]:
     known = load_registry().backends
     names = [name for name, backend in known.items() if isinstance(backend.adapter, OnnxAdapter)]
     found = []
@@ -40,12 +80,28 @@ def read_backends(backends: Sequence[str | Backend] | str | Backend) -> list[Bac
         if not isinstance(backend.adapter, OnnxAdapter):
             raise UsageError(f"the adapter of {backend.name} is not an OnnxAdapter")
         found.append(backend)
-    return found
+    if providers is None and options is None:
+        return found
+    adapters = {b.name: b.adapter for b in found if type(b.adapter) is OnnxRuntimeAdapter}
+    if not adapters:
+        raise UsageError("providers and session_options need the backend onnxruntime")
+    return [
+        replace(b, adapter=ConfiguredAdapter(adapters[b.name], as_list(providers), options))
+        if b.name in adapters
+        else b
+        for b in found
+    ]
 
 
 def listed(values: Any) -> list[Any]:
     """A lone tensor or name is a list of one."""
     return list(values.values()) if isinstance(values, Mapping) else as_list(values)
+
+
+def _leaves(values: Any) -> list[Any]:
+    if not isinstance(values, Mapping | list | tuple):
+        return as_list(values)
+    return [leaf for item in listed(values) for leaf in _leaves(item)]
 
 
 def read_names(kind: str, given: Any, count: int) -> list[str]:
@@ -58,6 +114,8 @@ def read_names(kind: str, given: Any, count: int) -> list[str]:
 
 
 def read_tensors(what: str, given: Any, names: Sequence[str]) -> dict[str, Array]:
+    if what == "expected" and not (isinstance(given, Mapping) and len(given) == len(names)):
+        given = _leaves(given)  # Nested, as a model may return them.
     if isinstance(given, Mapping) and given.keys() == set(names):
         given = [given[name] for name in names]
     elif isinstance(given, Mapping) or len(listed(given)) != len(names):

@@ -1,6 +1,7 @@
 """Running cases from files: golden files, saved failures and JSON vectors."""
 
 import itertools
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,12 +27,20 @@ class Saved:
     notes: Sequence[str] = ()  # On what the file holds, but is not used.
 
 
-def read_saved(paths: Iterable[Path], find_operator: Callable[[str], Operator]) -> list[Saved]:
+def is_a_models(path: Path) -> bool:
+    """Whether it is an ONNX test folder, or among the artefacts of a model."""
+    is_artefact = re.fullmatch(rf"(example|other_\d+){SUFFIX}", path.name) is not None
+    return ((path.parent if is_artefact else path) / "model.onnx").is_file()
+
+
+def read_saved(
+    paths: Iterable[Path], find_operator: Callable[[str], Operator], may_be_empty: bool = False
+) -> list[Saved]:
     """A folder stands for the case files and JSON vectors under it."""
     saved = []
     for given in paths:
         files = sorted(filter(_holds_cases, given.rglob("*"))) if given.is_dir() else [given]
-        if not files:
+        if not (files or may_be_empty):
             raise UsageError(f"{given}: this folder has no {SUFFIX} file, and no JSON vectors")
         for path in files:
             if path.suffix.lower() == SUFFIX:
@@ -45,7 +54,7 @@ def read_saved(paths: Iterable[Path], find_operator: Callable[[str], Operator]) 
 
 
 def _holds_cases(path: Path) -> bool:
-    suffix = path.suffix.lower()
+    suffix = "" if is_a_models(path) else path.suffix.lower()
     return not path.is_dir() and (suffix == SUFFIX or (suffix == ".json" and holds_vectors(path)))
 
 

@@ -1,7 +1,7 @@
 """What check and check_model return."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from opconform._run.outcome import decide
 from opconform._spec import Failure, Outcome, Result
@@ -21,7 +21,10 @@ class Report:
 
     @property
     def _outcome(self) -> Outcome:
-        return decide([result.record() for result in self.results])
+        outcome = decide([result.record() for result in self.results])
+        if outcome.ok and not self.cases:
+            return replace(outcome, problems=["nothing was compared: the backends only built"])
+        return outcome
 
     @property
     def cases(self) -> int:

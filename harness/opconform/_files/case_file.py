@@ -47,9 +47,7 @@ def _encode_case(case: Case, prefix: str, tensors: dict[str, Array]) -> dict[str
 def read_case(path: Path, find_operator: Callable[[str], Operator]) -> tuple[Case, str]:
     """The case, and the check that it belongs to."""
     try:
-        tensors = {
-            name: _array(name, raw) for name, raw in safetensors.deserialize(read_bytes(path))
-        }
+        tensors = read_tensors(path)
         with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
         if "opconform" not in metadata:
@@ -70,6 +68,11 @@ def read_case(path: Path, find_operator: Callable[[str], Operator]) -> tuple[Cas
         AttributeError,
     ) as error:
         raise UsageError(f"{path}: truncated or malformed ({describe_error(error)})") from error
+
+
+def read_tensors(path: Path) -> dict[str, Array]:
+    """Those of any safetensors file."""
+    return {name: _array(name, raw) for name, raw in safetensors.deserialize(read_bytes(path))}
 
 
 def _array(name: str, raw: Mapping[str, Any]) -> Array:

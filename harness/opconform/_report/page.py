@@ -32,6 +32,7 @@ def render(report: Mapping[str, Any], failing: Sequence[Record]) -> str:
         backends=sorted({backend for _, backend in grouped}),
         counts={status: counts[status] for status in STATUSES if counts[status]},
         heat=_heat,
+        bar=_bar,
         first_index=_first_index,
     )
 
@@ -47,6 +48,11 @@ def _share(share: float) -> str:
 def _heat(share: float) -> int:
     """A colour's number: 0 is exact, 1 within the bound, and 2 to 5 a decade further over each."""
     return math.ceil(share) if share <= 1 else min(1 + math.ceil(math.log10(share)), 5)
+
+
+def _bar(share: float) -> float:
+    """Its height in percent, for the nine decades from 0.001."""
+    return round(max(100 * (math.log10(min(max(share, 1e-3), 1e6)) + 3) / 9, 1), 1)
 
 
 def _first_index(heat_map: Mapping[str, Any], row: int, column: int) -> list[int]:

@@ -262,10 +262,12 @@ class Operator:
 class Model(Operator):
     """A whole model as an operator. Each of its cases stores the outputs that are expected.
 
-    It has no float64 form. `reference(case, move)` runs it in its own dtype and gives its outputs
-    by name, or None where it cannot run.
+    `by_graph(case, got, precision, most_runs)` gives the verdict, or None if its graph cannot be
+    evaluated. Then `reference(case, move)` runs it in its own dtype and gives its outputs by name,
+    or None where it cannot run.
     """
 
+    by_graph: Callable[..., Any]
     # Whether a large change in a moved run is a jump. In a runtime it may as well be a fault.
     shows_jumps: bool = False
 

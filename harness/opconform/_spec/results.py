@@ -68,6 +68,8 @@ class Failure:
     intermittent: bool
     verdict: Verdict = field(repr=False)
     files: Mapping[str, bytes] = field(repr=False)  # To write, by path from the failure folder.
+    node: str | None = None  # In a model, the name of the first one that is wrong.
+    node_shares: Mapping[str, float] = field(default_factory=dict, repr=False)
 
     def record(self) -> dict[str, Any]:
         tensor, shares = self.verdict.wrong_tensor, self.verdict.shares
@@ -77,6 +79,8 @@ class Failure:
             "file": self.path.name,
             "intermittent": self.intermittent,
             "heat_map": heat_map(tensor, shares) if tensor and shares is not None else None,
+            "node": self.node,
+            "node_shares": {name: min(x, 1e300) for name, x in self.node_shares.items()},
         }
 
 

@@ -1,10 +1,12 @@
 """Judging results against a reference. It knows no runtime, file or process."""
 
+from .bound import ExpectedTensor
 from .cache import Cache, DiskCache
-from .compare import MOST_RUNS
+from .compare import MOST_RUNS, Expectation, compare
 from .differences import expected_results
 from .model_oracle import ModelOracle, moved
 from .oracle import Oracle
 from .reference import is_valid, reference_results, with_declared_cotangents
 from .rounding import Move, reference_run
+from .sketches import Sketch, sketch
 from .steps import Work, count_work

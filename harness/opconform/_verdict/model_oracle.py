@@ -1,7 +1,7 @@
-"""Judging a whole model. docs/export.md explains it.
+"""Judging a whole model. docs/models.md explains it.
 
-A model has no float64 reference, and its custom kernels may take only float32. So the spread in its
-bound is measured by runs in the model's own dtype, on inputs and weights that are moved a little.
+The bound comes from its graph. Where that cannot be evaluated, a looser one is measured by runs in
+the model's own dtype, on inputs and weights that are moved a little.
 """
 
 import math
@@ -40,16 +40,19 @@ class ModelOracle(Oracle):
     ) -> Verdict:
         if stored.atol is not None:
             return within_atol(got, stored.results, stored.atol)
+        verdict: Verdict | None = self.op.by_graph(case, got, precision, most_runs)
+        if verdict:
+            return verdict
         reruns = _Reruns(self.op, case, stored.results, precision)
         is_reshaped = self.op.shows_jumps and _shapes(got) != _shapes(stored.results)
         if is_reshaped and _shapes(got) in map(_shapes, reruns.moved(MOVES[-1])):
             return Verdict(telling=False)  # Rounding decides how many results there are.
         for count in MOVES:
             tensors = [reruns.tensor(name, count) for name in stored.results]
-            verdict = compare(Expectation(tensors), reruns, got, count)
-            if not (verdict.problem and verdict.wrong_tensor):
+            found = compare(Expectation(tensors), reruns, got, count)
+            if not (found.problem and found.wrong_tensor):
                 break
-        return verdict
+        return found
 
 
 class _Reruns:

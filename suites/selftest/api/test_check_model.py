@@ -201,7 +201,7 @@ class Crashes(OnnxAdapter):
 
 @pytest.mark.parametrize(
     ("adapter", "status", "ok"),
-    [(Absent, "unavailable", False), (OnlyBuilds, "built", True), (Crashes, "failed", False)],
+    [(Absent, "unavailable", False), (OnlyBuilds, "built", False), (Crashes, "failed", False)],
 )
 def test_a_backend_that_cannot_run_says_so(masked, adapter, status, ok):
     path, inputs, y = masked
@@ -214,7 +214,7 @@ def test_a_backend_that_cannot_run_says_so(masked, adapter, status, ok):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"expected": None}, "needs `expected`"),
+        ({"reference": "masked.onnx"}, "not both"),
         ({"model": "absent.onnx"}, "cannot read"),
         ({"model": b"not a model"}, "cannot read"),
         ({"model": 3}, "must be a module"),

@@ -168,7 +168,7 @@ def test_a_native_kernels_script_and_folder_run(tmp_path):
     """The reference is spoilt, so that a right kernel fails."""
     import onnx
 
-    from opconform._backends.onnxruntime.adapter import _open, run
+    from opconform._backends.onnxruntime.sessions import open_session, run
     from opconform._run.failures import save_files
     from opconform._run.session import Session
     from opconform._run.settings import Settings
@@ -190,7 +190,7 @@ def test_a_native_kernels_script_and_folder_run(tmp_path):
     folder, library = map(Path, re.fullmatch(r"(.*) \(its nodes are in (.*)\)", line).groups())
     tensors = [onnx.load_tensor(path) for path in folder.glob("test_data_set_0/input_*.pb")]
     feeds = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in tensors}
-    (got,) = run(_open((folder / "model.onnx").read_bytes(), (library,)), feeds)
+    (got,) = run(open_session((folder / "model.onnx").read_bytes(), (library,)), feeds)
     assert got.tolist() == [[[-1, 1]]]
 
 

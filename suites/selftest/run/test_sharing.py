@@ -8,7 +8,7 @@ import pytest
 
 from opconform import Adapter, Backend, Implementation, Input, Operator, UsageError
 from opconform._backends.onnx import build_model
-from opconform._backends.onnxruntime.adapter import _open
+from opconform._backends.onnxruntime.sessions import open_session
 from opconform._cases.corpus import Corpus
 from opconform._run.checks import CHECKS
 from opconform._run.registry import load_registry
@@ -137,6 +137,9 @@ def test_onnx_runtime_is_offered_one_operator_or_all():
     model = build_model(library, op, corpus.with_cotangent(next(corpus.generated())))
     arguments = model.SerializeToString(), (library.file(),)
     for only in ("", "roi_align"):
-        assert [x.name for x in _open(*arguments, only).get_outputs()] == ["output", "grad_input"]
+        assert [x.name for x in open_session(*arguments, only).get_outputs()] == [
+            "output",
+            "grad_input",
+        ]
     with pytest.raises(Exception, match="not a registered function/op"):
-        _open(*arguments, "roi_pool")
+        open_session(*arguments, "roi_pool")

@@ -1,9 +1,9 @@
-"""A failed case as an ONNX test folder, the layout that ONNX's own test runners read."""
+"""ONNX test folders, the layout that ONNX's own test runners read."""
 
 import onnx
 from onnx import numpy_helper
 
-from opconform._spec import Case, Invalid, Operator, cast
+from opconform._spec import Case, Invalid, Operator, Results, cast
 from opconform._verdict import expected_results
 
 from .graph import build_model
@@ -12,20 +12,26 @@ from .graph import build_model
 def onnx_folder(call: object, op: Operator, case: Case) -> dict[str, bytes]:
     """One data set for each call that the case makes on its session, in order."""
     model = build_model(call, op, case)
-    files = {}
+    files: dict[str, bytes] = {}
     steps = [step for step in (*case.history, case) if step.attrs == case.attrs]
     for number, step in enumerate(steps):
         unrounded = [] if Invalid.of(step) else expected_results(op, step)
         expected = list(map(cast, unrounded, op.result_dtypes(step).values()))
-        for kind, specs, arrays in (
-            ("input", model.graph.input, step.tensors.values()),
-            ("output", model.graph.output, expected),
-        ):
-            for position, (spec, array) in enumerate(zip(specs, arrays)):
-                tensor = numpy_helper.from_array(array, spec.name)
-                files[f"test_data_set_{number}/{kind}_{position}.pb"] = tensor.SerializeToString()
+        inputs = dict(zip((spec.name for spec in model.graph.input), step.tensors.values()))
+        outputs = dict(zip((spec.name for spec in model.graph.output), expected))
+        files |= data_set_files(number, inputs, outputs)
     # onnx.checker wants the rank of each output.
     for spec, array in zip(model.graph.output, expected):
         code = spec.type.tensor_type.elem_type
         spec.type.CopyFrom(onnx.helper.make_tensor_type_proto(code, [None] * array.ndim))
     return {"model.onnx": model.SerializeToString(), **files}
+
+
+def data_set_files(number: int, inputs: Results, outputs: Results) -> dict[str, bytes]:
+    return {
+        f"test_data_set_{number}/{kind}_{position}.pb": (
+            numpy_helper.from_array(array, name).SerializeToString()
+        )
+        for kind, arrays in (("input", inputs), ("output", outputs))
+        for position, (name, array) in enumerate(arrays.items())
+    }

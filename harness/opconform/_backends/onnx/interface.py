@@ -49,27 +49,45 @@ def interface_problem(model: onnx.ModelProto, wanted: Interface) -> str | None:
             kept = "is" if tensor.name in inputs else "is not"
             return f"the initializer {tensor.name} {kept} among the model's inputs"
     for value in model.graph.input:
-        shape = _declared_shape(value)
+        shape = declared_shape(value)
         for axis in wanted.dynamic_axes.get(value.name, ()):
             if shape and isinstance(shape[axis], int):
                 return f"axis {axis} of {value.name} is frozen at {shape[axis]}"
     return None
 
 
+def input_problem(model: onnx.ModelProto, feeds: Mapping[str, Array]) -> str | None:
+    """Why these tensors do not fit the inputs of their names."""
+    for value in (value for value in model.graph.input if value.name in feeds):
+        fed, code = feeds[value.name], value.type.tensor_type.elem_type
+        if code and fed.dtype != (dtype := onnx.helper.tensor_dtype_to_np_dtype(code)):
+            return f"the model takes {value.name} as {dtype}, and not as {fed.dtype}"
+        if not _fits(fed, shape := declared_shape(value)):
+            return f"the model takes {value.name} as {shape}, and not as {list(fed.shape)}"
+    return None
+
+
 def shape_problem(model: onnx.ModelProto, outputs: Sequence[Array]) -> str | None:
     """ONNX Runtime only warns of an output that is not as declared. Other runtimes rely on it."""
     for value, output in zip(model.graph.output, outputs):
-        shape = _declared_shape(value)
-        if shape is not None and not (
-            len(shape) == output.ndim
-            and all(isinstance(a, str) or a == b for a, b in zip(shape, output.shape))
-        ):
+        if not _fits(output, shape := declared_shape(value)):
             return f"the model declares {value.name} as {shape}, but it is {list(output.shape)}"
     return None
 
 
-def _declared_shape(value: onnx.ValueInfoProto) -> list[int | str] | None:
+def _fits(tensor: Array, shape: Sequence[int | str] | None) -> bool:
+    return shape is None or (
+        len(shape) == tensor.ndim
+        and all(isinstance(a, str) or a == b for a, b in zip(shape, tensor.shape))
+    )
+
+
+def declared_shape(value: onnx.ValueInfoProto) -> list[int | str] | None:
+    """A dynamic axis has its label, which may be empty. Some tools write -1 for one."""
     tensor = value.type.tensor_type
     if not tensor.HasField("shape"):
         return None
-    return [d.dim_value if d.HasField("dim_value") else d.dim_param for d in tensor.shape.dim]
+    axes = tensor.shape.dim
+    return [
+        x.dim_value if x.HasField("dim_value") and x.dim_value >= 0 else x.dim_param for x in axes
+    ]

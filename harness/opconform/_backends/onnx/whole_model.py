@@ -8,7 +8,6 @@ import numpy as np
 
 from opconform._backends.native import native_libraries
 from opconform._spec import DTYPES, Adapter, Array, Backend, Case, NotRun, Operator, Runner
-from opconform._verdict import Move, moved, reference_run
 
 
 class WholeModel(Adapter):
@@ -32,9 +31,4 @@ class WholeModel(Adapter):
     def prepare(self, call: None, op: Operator, case: Case) -> Runner | NotRun:
         if isinstance(self._session, NotRun):
             return self._session
-        return lambda case: self.run(list(case.inputs.values()))
-
-    def run(self, inputs: Sequence[Array], move: Move | None = None) -> list[Array]:
-        with reference_run("float64", move):
-            feeds = dict(zip(self._example, map(moved, inputs)))
-        return [np.array(output, order="C") for output in self._session(feeds)]
+        return lambda case: [np.array(x, order="C") for x in self._session(case.inputs)]

@@ -12,7 +12,7 @@ from opconform._spec import Backend, Case, Guarded, Operator, Runner
 from opconform._spec.dtypes import DTYPES
 
 from .provider import ProviderAdapter
-from .sessions import KEPT_SESSIONS, quiet_options, run, run_guarded
+from .sessions import KEPT_SESSIONS, open_session, run, run_guarded
 
 
 class OnnxRuntimeAdapter(OnnxAdapter):
@@ -36,9 +36,7 @@ class OnnxRuntimeAdapter(OnnxAdapter):
         return f"the library {missing[0]} does not exist" if missing else None
 
     def load(self, model: bytes) -> Session:
-        own = [library.file() for library in native_libraries(model)] if self._own_nodes else []
-        libraries = tuple(dict.fromkeys([*self.libraries, *own]))
-        return functools.partial(run, _open(model, libraries))
+        return functools.partial(run, open_session(model, libraries_for(self, model)))
 
     def prepare(self, call: Any, op: Operator, case: Case) -> Runner:
         model = build_model(call, op, case).SerializeToString()
@@ -52,32 +50,12 @@ class OnnxRuntimeAdapter(OnnxAdapter):
         return self.libraries + ((call.file(),) if isinstance(call, NativeLibrary) else ())
 
 
-@functools.cache
-def _options(libraries: tuple[Path, ...], only: str) -> Any:
-    """A session opens five times faster if our bridge offers it `only` one operator."""
-    import onnxruntime
-
-    options = quiet_options()
-    # The arena would hide a stray access from a sanitizer.
-    options.enable_cpu_mem_arena = False
-    if only:
-        options.add_session_config_entry("opconform.operator", only)
-        # No optimiser knows our nodes. The export check runs them with the default options.
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    for path in libraries:
-        options.register_custom_ops_library(str(path))
-    return options
+def libraries_for(adapter: OnnxRuntimeAdapter, model: bytes) -> tuple[Path, ...]:
+    own = [library.file() for library in native_libraries(model)] if adapter._own_nodes else []
+    return tuple(dict.fromkeys([*adapter.libraries, *own]))
 
 
-def _open(model: bytes, libraries: tuple[Path, ...], only: str = "") -> Any:
-    import onnxruntime
-
-    return onnxruntime.InferenceSession(
-        model, _options(libraries, only), providers=["CPUExecutionProvider"], enable_fallback=False
-    )
-
-
-_open_once = functools.lru_cache(KEPT_SESSIONS)(_open)
+_open_once = functools.lru_cache(KEPT_SESSIONS)(open_session)
 
 
 BACKENDS = [

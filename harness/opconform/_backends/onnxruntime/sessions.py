@@ -1,8 +1,12 @@
-"""Running an ONNX Runtime session on numpy arrays."""
+"""Opening an ONNX Runtime session, and running it on numpy arrays."""
 
 import ctypes
+import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +20,17 @@ from opconform._spec.errors import Violation
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 KEPT_SESSIONS = 256  # The checks of an operator run the same models.
+MAY_OPTIMISE = ContextVar("may_optimise", default=True)
+
+
+@contextmanager
+def unoptimised() -> Iterator[None]:
+    """For sessions that are opened meanwhile, also by a user's subclass of the adapter."""
+    token = MAY_OPTIMISE.set(False)
+    try:
+        yield
+    finally:
+        MAY_OPTIMISE.reset(token)
 
 
 def quiet_options() -> Any:
@@ -25,6 +40,36 @@ def quiet_options() -> Any:
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = 4  # Each error is raised too.
     return options
+
+
+@functools.cache
+def _options(libraries: tuple[Path, ...], only: str, optimise: bool) -> Any:
+    """A session opens five times faster if our bridge offers it `only` one operator."""
+    import onnxruntime
+
+    options = quiet_options()
+    # The arena would hide a stray access from a sanitizer.
+    options.enable_cpu_mem_arena = False
+    if only:
+        options.add_session_config_entry("opconform.operator", only)
+    # No optimiser knows our nodes. The export check runs them with the default options.
+    if only or not optimise:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    for path in libraries:
+        options.register_custom_ops_library(str(path))
+    return options
+
+
+def open_session(
+    model: bytes, libraries: tuple[Path, ...], only: str = "", optimise: bool = True
+) -> Any:
+    """On the CPU."""
+    import onnxruntime
+
+    options = _options(libraries, only, optimise and MAY_OPTIMISE.get())
+    return onnxruntime.InferenceSession(
+        model, options, providers=["CPUExecutionProvider"], enable_fallback=False
+    )
 
 
 def _bind(bind: Any, name: str, tensor: Array) -> None:

@@ -1,7 +1,7 @@
 """Calling the real torch.onnx.export."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ def export(
     wanted: Interface,
     exporter: str,
     constant_folding: bool,
+    users_options: Mapping[str, Any] | None = None,
 ) -> onnx.ModelProto:
     register_nodes()
     options: dict[str, Any]
@@ -47,7 +48,6 @@ def export(
             output_names=list(wanted.output_names),
             opset_version=wanted.opset,
             keep_initializers_as_inputs=bool(wanted.keep_initializers_as_inputs),
-            verbose=False,
-            **options,
+            **{"verbose": False, **options, **(users_options or {})},
         )
         return onnx.load(path)

@@ -1,7 +1,9 @@
 """A user's module or function, as check_model runs and exports it."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import contextlib
+import inspect
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -9,49 +11,94 @@ import torch
 from opconform._backends.onnx.interface import Interface
 from opconform._spec import Array
 from opconform._spec.torch_arrays import to_numpy, to_torch
-from opconform._torch_private import tree_leaves
-from opconform._verdict import Move, moved, reference_run
+from opconform._torch_private import PlainDispatchMode, tree_leaves
+from opconform._verdict import Move, Sketch, moved, reference_run, sketch
 
 
 class TorchModel:
-    """Inputs go to the devices of the examples. A module runs in evaluation mode."""
+    """Inputs go to the devices of the examples. A module runs in evaluation mode.
 
-    def __init__(self, model: Callable[..., Any], examples: Sequence[Any]) -> None:
-        self._module = model if isinstance(model, torch.nn.Module) else _Function(model)
+    They go by `names` if those are all the model's own parameters, and otherwise by position.
+    """
+
+    def __init__(
+        self, model: Callable[..., Any], examples: Sequence[Any], names: Sequence[str] = ()
+    ) -> None:
+        is_module = isinstance(model, torch.nn.Module)
+        own = _parameters(model.forward if isinstance(model, torch.nn.Module) else model)
+        by_name = set(names) <= set(own) and list(names) != own[: len(names)]
+        self._module: Any = model if is_module and not by_name else _Call(model, names, by_name)
         self._devices = [x.device if isinstance(x, torch.Tensor) else "cpu" for x in examples]
 
     def run(self, inputs: Sequence[Array], move: Move | None = None) -> list[Array]:
-        with self._evaluating(), torch.no_grad(), reference_run("float64", move):
-            if move is None:
-                returned = self._module(*self._tensors(inputs))
-            else:
-                weights = {
-                    name: to_torch(moved(to_numpy(weight))).to(weight.device)
-                    for name, weight in self._module.named_parameters()
-                }
-                arguments = self._tensors(list(map(moved, inputs)))
-                returned = torch.func.functional_call(self._module, weights, arguments)
+        returned = self._returned(inputs, move)
         outputs = [leaf for leaf in tree_leaves(returned) if leaf is not None]
         if not outputs or not all(isinstance(x, torch.Tensor) for x in outputs):
             raise TypeError(f"it must return tensors, not {returned!r:.200}")
         return [to_numpy(output).copy() for output in outputs]
 
+    def output_keys(self, inputs: Sequence[Array]) -> list[str]:
+        """There are none unless it returns a dict."""
+        returned = self._returned(inputs)
+        items = returned.items() if isinstance(returned, Mapping) else ()
+        return [key for key, value in items if value is not None]
+
+    def sketches(self, inputs: Sequence[Array]) -> dict[str, Sketch]:
+        """Of the inputs and the result of every step, by keys that `tensors` takes."""
+        found: dict[str, Sketch] = {}
+        self._watch(inputs, lambda key, x: found.update({key: sketch(to_numpy(x))}))
+        return found
+
+    def tensors(self, inputs: Sequence[Array], keys: Sequence[str]) -> dict[str, Array]:
+        found: dict[str, Array] = {}
+        self._watch(inputs, lambda key, x: key in keys and found.update({key: to_numpy(x).copy()}))
+        return found
+
+    def dtypes(self, inputs: Sequence[Array]) -> set[str]:
+        """Those of the inputs and of every step."""
+        found: set[str] = set()
+        self._watch(inputs, lambda _, x: found.add(str(x.dtype).removeprefix("torch.")))
+        return found
+
     def export(
-        self, inputs: Sequence[Array], wanted: Interface, exporter: str, fold: bool
+        self,
+        inputs: Sequence[Array],
+        wanted: Interface,
+        exporter: str,
+        fold: bool,
+        options: Mapping[str, Any],
     ) -> bytes:
         from .exporters import export
 
         with self._evaluating():
-            model = export(self._module, self._tensors(inputs), wanted, exporter, fold)
+            model = export(self._module, self._tensors(inputs), wanted, exporter, fold, options)
         return model.SerializeToString()
+
+    def _returned(self, inputs: Sequence[Array], move: Move | None = None) -> Any:
+        with self._evaluating(), torch.no_grad(), reference_run("float64", move):
+            if move is None:
+                return self._module(*self._tensors(inputs))
+            weights = {
+                name: to_torch(moved(to_numpy(weight))).to(weight.device)
+                for name, weight in self._module.named_parameters()
+            }
+            arguments = self._tensors(list(map(moved, inputs)))
+            return torch.func.functional_call(self._module, weights, arguments)
+
+    def _watch(self, inputs: Sequence[Array], see: Callable[[str, torch.Tensor], object]) -> None:
+        tensors, steps = self._tensors(inputs), _Steps(see)
+        steps.show(tensors)
+        with self._evaluating(), torch.no_grad(), steps:
+            self._module(*tensors)
 
     def _tensors(self, inputs: Sequence[Array]) -> tuple[torch.Tensor, ...]:
         return tuple(to_torch(x.copy()).to(device) for x, device in zip(inputs, self._devices))
 
-    @contextmanager
+    @contextlib.contextmanager
     def _evaluating(self) -> Iterator[None]:
         modes = {module: module.training for module in self._module.modules()}
-        self._module.eval()
+        with contextlib.suppress(NotImplementedError):  # An exported program has only one mode.
+            self._module.eval()
         try:
             yield
         finally:
@@ -59,10 +106,41 @@ class TorchModel:
                 module.training = training
 
 
-class _Function(torch.nn.Module):
-    def __init__(self, function: Callable[..., Any]) -> None:
+class _Steps(PlainDispatchMode):
+    """Shows each tensor that a step gives, under a running number."""
+
+    def __init__(self, see: Callable[[str, torch.Tensor], object]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._see, self._numbers = see, itertools.count()
+
+    def show(self, results: Any) -> None:
+        for x in tree_leaves(results):
+            if isinstance(x, torch.Tensor) and x.layout == torch.strided and not x.is_complex():
+                self._see(f"step {next(self._numbers)}", x)
+
+    def __torch_dispatch__(self, step: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.show(results := step(*args, **kwargs or {}))
+        return results
+
+
+class _Call(torch.nn.Module):
+    """A function, a method or a module, as a module that takes its inputs by position."""
+
+    def __init__(self, function: Callable[..., Any], names: Sequence[str], by_name: bool) -> None:
         super().__init__()
-        self._function = function
+        # As a submodule, the owner of a method has its parameters exported.
+        owner = getattr(function, "__self__", function)
+        self.wrapped_model = owner if isinstance(owner, torch.nn.Module) else None
+        self._function, self._names = [function], list(names) if by_name else None
 
     def forward(self, *inputs: torch.Tensor) -> Any:
-        return self._function(*inputs)
+        (function,) = self._function
+        return function(**dict(zip(self._names, inputs))) if self._names else function(*inputs)
+
+
+def _parameters(function: Callable[..., Any]) -> list[str]:
+    """Those that can be given by name."""
+    with contextlib.suppress(ValueError):
+        found = inspect.signature(function).parameters.values()
+        return [x.name for x in found if x.kind in (x.POSITIONAL_OR_KEYWORD, x.KEYWORD_ONLY)]
+    return []

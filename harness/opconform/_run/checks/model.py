@@ -11,7 +11,6 @@ import safetensors.numpy
 
 from opconform._backends.onnx.interface import shape_problem
 from opconform._files import SUFFIX
-from opconform._run.settings import FAILURE_FOLDER
 from opconform._spec import Case, Results
 
 from .check import Check, Repro
@@ -25,7 +24,8 @@ class ModelCheck:
 
     model: onnx.ModelProto
     cases: Sequence[Case]
-    folder: Path | None  # Without one, each failure gets its own.
+    folder: Path | None  # Without one, each failure gets its own in the failure folder.
+    failure_folder: Path
     _got: dict[Case, dict[str, Results]] = field(default_factory=lambda: defaultdict(dict))
 
     @property
@@ -45,7 +45,7 @@ class ModelCheck:
         files, folder = self.artefacts(), self.folder
         if folder is None:
             digest = hashlib.sha256(b"".join(files.values())).hexdigest()[:8]
-            folder = FAILURE_FOLDER / f"model-{digest}"
+            folder = self.failure_folder / f"model-{digest}"
             files = {f"{folder.name}/{name}": data for name, data in files.items()}
         path = folder.absolute() / f"{case.name}{SUFFIX}"
         return Repro(path, files, [f"artefacts: {path.parent}"])

@@ -1,0 +1,49 @@
+"""ONNX Runtime with a user's own providers and session options."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from opconform._backends.onnx.adapter import Session
+
+from .adapter import OnnxRuntimeAdapter, libraries_for
+from .sessions import MAY_OPTIMISE, quiet_options, run
+
+
+class ConfiguredAdapter(OnnxRuntimeAdapter):
+    """`providers` and `options` are as InferenceSession takes them. It keeps `base`'s libraries."""
+
+    def __init__(
+        self, base: OnnxRuntimeAdapter, providers: Sequence[Any] | None, options: Any
+    ) -> None:
+        super().__init__(base.libraries, own_nodes=base._own_nodes)
+        self._providers, self._options = list(providers or ["CPUExecutionProvider"]), options
+        self._names = [x if isinstance(x, str) else x[0] for x in self._providers]
+        self._registered: set[Path] = set()
+
+    def unavailable(self, call: Any) -> str | None:
+        import onnxruntime
+
+        missing = [x for x in self._names if x not in onnxruntime.get_available_providers()]
+        return f"this onnxruntime has no {missing[0]}" if missing else super().unavailable(call)
+
+    def load(self, model: bytes) -> Session:
+        import onnxruntime
+
+        self._options = options = self._options or quiet_options()
+        for path in set(libraries_for(self, model)) - self._registered:
+            options.register_custom_ops_library(str(path))
+            self._registered.add(path)
+        level = options.graph_optimization_level
+        if not MAY_OPTIMISE.get():
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        try:
+            session = onnxruntime.InferenceSession(
+                model, options, providers=self._providers, enable_fallback=False
+            )
+        finally:
+            options.graph_optimization_level = level
+        if missing := [name for name in self._names if name not in session.get_providers()]:
+            raise RuntimeError(f"the {missing[0]} did not load")
+        return functools.partial(run, session)

@@ -1,0 +1,1 @@
+"""Whole ONNX models: evaluating a graph, its bound, and finding the node that is wrong."""

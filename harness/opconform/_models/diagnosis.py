@@ -1,0 +1,149 @@
+"""After a model has failed: the first node, or fused group, that is wrong given right inputs."""
+
+import bisect
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from opconform._backends.onnxruntime.sessions import unoptimised
+from opconform._process import Died, Raised
+from opconform._spec import Array, Case, NotRun, Results, Verdict, dtype_name
+
+from .departure import Departure
+from .graph import ModelGraph, name_of
+from .graph_reference import Arithmetic, Part
+from .node_text import describe_node
+from .remote import Remote
+
+SHOWN_NODES = 8
+
+
+@dataclass
+class Finding:
+    """What the search has shown."""
+
+    lines: list[str]
+    node: str | None = None
+    part: Part | None = None  # A small model that shows the fault.
+    shares: dict[str, float] = field(default_factory=dict)  # Error over bound, node by node.
+
+
+class PartRunner:
+    """Runs small models on one backend. Its method is called in a worker."""
+
+    def __init__(self, adapter: Any) -> None:
+        self._adapter = adapter
+
+    def run(self, model: bytes, feeds: Results, optimise: bool) -> list[Array] | None:
+        with contextlib.nullcontext() if optimise else unoptimised():
+            session = self._adapter.load_for(model, feeds)
+        return None if isinstance(session, NotRun) else list(session(feeds))
+
+
+@dataclass
+class Diagnosis:
+    """The search in one failed case. `own` is the model's GraphReference, which has run on it."""
+
+    graph: ModelGraph
+    own: Remote
+    case: Case
+    arithmetic: Arithmetic
+
+    def of_the_graph(self, reference: Any, output: str | None, blame: str) -> Finding:
+        """For a graph that is wrong however it is run. `reference` may show its own steps."""
+        lines = [f"{blame}: evaluated node by node, it differs from what is expected too"]
+        if reference is None:
+            return Finding([*lines, "to have the node named, give `reference` and not `expected`"])
+        inputs = self.case.inputs
+        outputs = [output] if output else self.graph.outputs
+        found: Departure = self.own.departure(reference.sketches(inputs), outputs, self.arithmetic)
+        shares = {name_of(self.graph.nodes[i]): share for i, share in found.shares.items()}
+        if found.node is None:
+            lines.append("each of its tensors is also one of the reference's: are outputs swapped?")
+            return Finding(lines, shares=shares)
+        node = self.graph.nodes[found.node]
+        lines.append(f"the first node to depart from the reference is {describe_node(node)}")
+        part = self.own.part([found.node], list(found.meant)) if found.meant else None
+        if part:
+            theirs = reference.tensors(inputs, list(found.meant.values()))
+            due = {
+                name: _like(part.expected[name], theirs[key], name == key)
+                for name, key in found.meant.items()
+            }
+            part = part._replace(expected=due)
+        return Finding(lines, name_of(node), part, shares)
+
+    def of_the_runtime(self, backend: Remote, can_unoptimise: bool) -> Finding:
+        """For a graph that is right, and a backend that runs it wrongly."""
+        shares: dict[str, float] = {}
+        for index, node in enumerate(self.graph.nodes):
+            verdict = self._verdict(backend, nodes := [index])
+            shares[name_of(node)] = verdict.worst_share
+            if verdict.problem:
+                line = f"the first node that it gets wrong is {describe_node(node)}"
+                outputs = self.graph.outputs_of(nodes)
+                break
+        else:
+            if not (group := self._wrong_group(backend)):
+                return Finding(["no node or group of nodes is wrong alone"], shares=shares)
+            nodes, outputs, verdict = group
+            line = self._describe_group(nodes)
+        lines = ["the runtime is wrong, and not the graph", line, f"alone: {verdict.problem}"]
+        if can_unoptimise and not self._verdict(backend, nodes, outputs, optimise=False).problem:
+            lines.append("it is wrong only with graph optimisation on")
+        name = name_of(self.graph.nodes[nodes[0]])
+        return Finding(lines, name, self.own.part(nodes, outputs), shares)
+
+    def _wrong_group(self, backend: Remote) -> tuple[list[int], list[str], Verdict] | None:
+        """The shortest start of the graph that is wrong, and then the shortest end of that."""
+        count = len(self.graph.nodes)
+
+        def is_wrong(start: int, end: int) -> bool:
+            return bool(self._verdict(backend, range(start, end)).problem)
+
+        end = 2 + bisect.bisect(range(2, count + 1), False, key=lambda end: is_wrong(0, end))
+        if end > count:
+            return None
+        start = bisect.bisect(range(1, end), False, key=lambda start: not is_wrong(start, end))
+        nodes = list(range(start, end))
+        verdict, outputs = self._verdict(backend, nodes), self.graph.outputs_of(nodes)
+        if verdict.wrong_tensor:
+            needed = self.graph.needed_for([verdict.wrong_tensor], nodes)
+            if (again := self._verdict(backend, needed, [verdict.wrong_tensor])).problem:
+                return needed, [verdict.wrong_tensor], again
+        return (nodes, outputs, verdict) if verdict.problem else None
+
+    def _describe_group(self, nodes: Sequence[int]) -> str:
+        lines = [
+            f"each node is right alone, and these {len(nodes)} are wrong together, as if fused:"
+        ]
+        lines += [f"  {describe_node(self.graph.nodes[index])}" for index in nodes[:SHOWN_NODES]]
+        return "\n".join(lines + ["  ..."] * (len(nodes) > SHOWN_NODES))
+
+    def _verdict(
+        self,
+        backend: Remote,
+        nodes: Sequence[int],
+        outputs: Sequence[str] | None = None,
+        optimise: bool = True,
+    ) -> Verdict:
+        part = self.own.part(nodes, outputs or self.graph.outputs_of(nodes))
+        try:
+            results = part and backend.run(part.model, part.feeds, optimise)
+        except (Died, Raised) as error:
+            return Verdict(f"it {'raised ' * isinstance(error, Raised)}{error}", worst_share=1e300)
+        if not results:
+            return Verdict()
+        got = dict(zip(part.expected, results))
+        for name, want in part.expected.items():
+            if got[name].dtype != want.dtype:
+                problem = f"{name} has dtype {dtype_name(got[name])}, expected {dtype_name(want)}"
+                return Verdict(problem, worst_share=1e300)
+        verdict: Verdict = self.own.judge_part(got, self.arithmetic)
+        return verdict
+
+
+def _like(ours: Array, theirs: Array, is_namesake: bool) -> Array:
+    """A tensor that was matched by its values may have been laid out or stored otherwise."""
+    return theirs if is_namesake else theirs.reshape(ours.shape).astype(ours.dtype)

@@ -1,0 +1,149 @@
+"""An ONNX model as a list of nodes, from which parts can be cut."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import onnx
+from onnx import NodeProto, TensorProto, helper, numpy_helper
+
+from opconform._backends.onnx.interface import fed_inputs
+from opconform._spec.dtypes import FLOATS, ONNX_DTYPES
+
+Values = Mapping[str, Any]  # Arrays by name, and lists of them for sequences.
+
+
+def reads(node: NodeProto) -> list[str]:
+    """Its inputs, and what the graphs inside it take from outside."""
+    names = list(node.input)
+    for graph in (x.g for x in node.attribute if x.HasField("g")):
+        own = {x.name for x in (*graph.input, *graph.initializer)}
+        own.update(name for inner in graph.node for name in inner.output)
+        used = [*(x for inner in graph.node for x in reads(inner)), *(x.name for x in graph.output)]
+        names += [name for name in used if name not in own]
+    return list(filter(None, dict.fromkeys(names)))
+
+
+def writes(node: NodeProto) -> list[str]:
+    return list(filter(None, node.output))
+
+
+def name_of(node: NodeProto) -> str:
+    """A node without a name goes by its first output."""
+    return node.name or writes(node)[0]
+
+
+def _is_tensor_constant(node: NodeProto) -> bool:
+    return node.op_type == "Constant" and node.attribute[0].name == "value"
+
+
+class ModelGraph:
+    """The nodes that a model's outputs need, in order, and what can be read from them."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self.model, self.inputs = model, fed_inputs(model)
+        self.outputs = [value.name for value in model.graph.output]
+        self.stored: dict[str, TensorProto] = {x.name: x for x in model.graph.initializer} | {
+            x.output[0]: x.attribute[0].t for x in model.graph.node if _is_tensor_constant(x)
+        }
+        self.nodes = [node for node in model.graph.node if not _is_tensor_constant(node)]
+        self.nodes = [self.nodes[index] for index in self.needed_for(self.outputs)]
+
+    def needed_for(self, names: Iterable[str], among: Sequence[int] | None = None) -> list[int]:
+        """The positions of the nodes that these tensors come from, near or far."""
+        wanted, found = set(names), []
+        for index in reversed(range(len(self.nodes)) if among is None else among):
+            if not wanted.isdisjoint(self.nodes[index].output):
+                wanted.update(reads(self.nodes[index]))
+                found.append(index)
+        return found[::-1]
+
+    def inputs_of(self, part: Sequence[int]) -> list[str]:
+        own = {name for index in part for name in self.nodes[index].output}
+        names = (name for index in part for name in reads(self.nodes[index]))
+        return [name for name in dict.fromkeys(names) if name not in own]
+
+    def outputs_of(self, part: Sequence[int]) -> list[str]:
+        """Those that the rest of the model uses."""
+        own = set(part)
+        return [
+            name
+            for index in part
+            for name in writes(self.nodes[index])
+            if name in self.outputs or not own.issuperset(self._readers.get(name, ()))
+        ]
+
+    @cached_property
+    def _readers(self) -> dict[str, list[int]]:
+        readers: dict[str, list[int]] = {}
+        for index, node in enumerate(self.nodes):
+            for name in reads(node):
+                readers.setdefault(name, []).append(index)
+        return readers
+
+    @cached_property
+    def data(self) -> set[str]:
+        """The tensors that follow the inputs' values, and not just their shapes."""
+        names = set(self.inputs)
+        for node in self.nodes:
+            if node.op_type not in ("Shape", "Size") and not names.isdisjoint(reads(node)):
+                names.update(writes(node))
+        return names
+
+    @cached_property
+    def sizing(self) -> set[int]:
+        """The nodes that work out shapes and indices from no data. They must round as written."""
+        constants = (x for node in self.nodes for x in writes(node) if x not in self.data)
+        sizes = [x for x in constants if x in self.dtypes and self.dtypes[x] not in FLOATS]
+        sizes += [x for node in self.nodes if node.op_type == "Resize" for x in node.input[1:]]
+        among = [i for i, node in enumerate(self.nodes) if self.data.isdisjoint(node.output)]
+        return set(self.needed_for(sizes, among))
+
+    @cached_property
+    def dtypes(self) -> dict[str, str]:
+        """As far as ONNX can infer them. That of a sequence is its tensors'."""
+        graph = self.model.graph
+        stored = [
+            helper.make_tensor_value_info(name, x.data_type, x.dims)
+            for name, x in self.stored.items()
+        ]
+        inputs = [x for x in graph.input if x.name in self.inputs]
+        typed = self.with_nodes(self.nodes, inputs + stored, graph.output)
+        typed.graph.value_info.extend(graph.value_info)
+        typed = onnx.shape_inference.infer_shapes(typed).graph
+        codes = {
+            x.name: x.type.tensor_type.elem_type
+            or x.type.sequence_type.elem_type.tensor_type.elem_type
+            for x in (*typed.input, *typed.value_info, *typed.output)
+        }
+        return {name: ONNX_DTYPES[code] for name, code in codes.items() if code in ONNX_DTYPES}
+
+    def with_nodes(
+        self, nodes: Sequence[NodeProto], inputs: Sequence[Any], outputs: Sequence[Any]
+    ) -> onnx.ModelProto:
+        """A model of the same opsets and functions."""
+        return helper.make_model(
+            helper.make_graph(nodes, self.model.graph.name or "part", inputs, outputs),
+            opset_imports=self.model.opset_import,
+            functions=self.model.functions,
+            ir_version=max(self.model.ir_version, 4),
+        )
+
+    def cut(
+        self, part: Sequence[int], inputs: Values, outputs: Values, fed: Collection[str]
+    ) -> onnx.ModelProto:
+        """These nodes as a model of fixed shapes. Inputs that are not `fed` are stored in it."""
+        model = self.with_nodes(
+            [self.nodes[index] for index in part],
+            list(_described({name: inputs[name] for name in fed})),
+            list(_described(outputs)),
+        )
+        model.graph.initializer.extend(
+            numpy_helper.from_array(x, name) for name, x in inputs.items() if name not in fed
+        )
+        return model
+
+
+def _described(tensors: Values) -> Iterator[onnx.ValueInfoProto]:
+    for name, x in tensors.items():
+        yield helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)

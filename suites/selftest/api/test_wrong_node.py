@@ -1,0 +1,194 @@
+"""After a model has failed, the node that is named, and the small case that is saved."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import opconform
+from opconform import Backend, OnnxAdapter
+
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
+X = np.random.default_rng(0).standard_normal((3, 4), np.float32)
+BLOCK = """<ir_version: 8, opset_import: ["": 17]>
+    block (float[3, 4] x) => (float[3, 4] y)
+    <float[4] gain = {1, 2, 3, 4}, float half = {0.5}> {
+        [squash] a = Tanh(x)
+        [norm] b = LayerNormalization<epsilon = 1e-5>(a, gain)
+        [halve] c = Mul(b, half)
+        [leak] d = LeakyRelu<alpha = 0.1>(c)
+        [weigh] e = Softmax<axis = 1>(d)
+        [skip] y = Add(e, x)
+    }"""
+CHANGES = [
+    ("norm", "1e-5", "1e-3"),
+    ("halve", "0.5", "0.505"),
+    ("weigh", "axis = 1", "axis = 0"),
+    ("skip", "Add", "Sub"),
+]
+
+
+def block(old="", new=""):
+    import onnx
+
+    return onnx.parser.parse_model(BLOCK.replace(old, new))
+
+
+def saved_node(failure):
+    return Path(re.search(r"opconform replay (\S+node-\S+)", failure.message)[1])
+
+
+def saved_names(failure):
+    import onnx
+
+    return [node.name for node in onnx.load(saved_node(failure) / "model.onnx").graph.node]
+
+
+def passes_again(failure, backends=()):
+    from opconform._api.model_files import replay_model
+
+    (report,) = replay_model(saved_node(failure), list(backends))
+    return report.ok
+
+
+def test_a_model_alone_is_held_against_its_own_graph():
+    report = opconform.check_model(block(), X)
+    assert (report.ok, report.cases) == (True, 1)
+    assert "its own graph, evaluated node by node in float64" in str(report)
+
+
+@pytest.mark.parametrize(("node", "old", "new"), CHANGES)
+def test_a_node_that_differs_from_another_models(node, old, new):
+    (failure,) = opconform.check_model(block(old, new), X, reference=block()).failures
+    assert failure.node == node
+    assert "the graph is wrong" in failure.message
+    assert saved_names(failure) == [node]
+    assert not passes_again(failure)
+
+
+@pytest.mark.parametrize(("node", "old", "new"), CHANGES)
+def test_a_node_that_differs_from_a_function_of_other_steps(node, old, new):
+    import torch
+
+    def twin(x):
+        a = x.tanh()
+        b = (a - a.mean(1, True)) / (a.var(1, False, True) + 1e-5).sqrt() * torch.arange(1, 5)
+        return torch.where(b > 0, b / 2, b / 2 * 0.1).softmax(1) + x
+
+    assert opconform.check_model(block(), X, reference=twin).ok
+    (failure,) = opconform.check_model(block(old, new), X, reference=twin).failures
+    assert failure.node == node
+
+
+class Spoils(OnnxAdapter):
+    """It runs Softmax along the wrong axis, in models that have all these types of node."""
+
+    def __init__(self, *kinds):
+        self.kinds = set(kinds)
+
+    def load(self, model):
+        import onnx
+
+        model = onnx.load_from_string(model)
+        if self.kinds <= {node.op_type for node in model.graph.node}:
+            next(x for x in model.graph.node if x.op_type == "Softmax").attribute[0].i = 0
+        return opconform.OnnxRuntimeAdapter().load(model.SerializeToString())
+
+
+def test_a_node_that_a_runtime_gets_wrong():
+    backend = Backend("mine", Spoils("Softmax"), [])
+    (failure,) = opconform.check_model(block(), X, backends=[backend]).failures
+    assert failure.node == "weigh"
+    assert "the runtime is wrong" in failure.message
+    assert "Softmax(axis=1)" in failure.message
+    assert [share > 1 for share in failure.node_shares.values()] == [False] * 4 + [True]
+    assert [passes_again(failure, [x]) for x in (backend, "onnxruntime")] == [False, True]
+
+
+class Fuses(opconform.OnnxRuntimeAdapter):
+    def load(self, model):
+        from opconform._backends.onnxruntime.sessions import MAY_OPTIMISE
+
+        if MAY_OPTIMISE.get():
+            return Spoils("LeakyRelu", "Softmax").load(model)
+        return super().load(model)
+
+
+def test_nodes_that_are_wrong_only_when_fused():
+    (failure,) = opconform.check_model(block(), X, backends=[Backend("mine", Fuses(), [])]).failures
+    assert saved_names(failure) == ["leak", "weigh"]
+    assert "only with graph optimisation on" in failure.message
+
+
+@pytest.mark.parametrize("exporter", ["dynamo", "legacy"])
+def test_the_submodule_that_exports_wrongly(exporter):
+    import torch
+    from torch import nn
+
+    class Gain(nn.Module):
+        def forward(self, x):
+            return x * (1.51 if torch.onnx.is_in_onnx_export() else 1.5)
+
+    module = nn.Sequential(nn.Linear(4, 5), nn.Sequential(nn.Tanh(), Gain()), nn.Linear(5, 2))
+    (failure,) = opconform.check_model(module, torch.tensor(X), exporter=exporter).failures
+    assert "the export is wrong" in failure.message
+    assert "a Mul(), in the module 1.1" in failure.message
+    assert (Path(__file__).name in failure.message) == (exporter == "dynamo")
+
+
+@pytest.mark.parametrize("scopes", ["[", "[]", "__import__('os')", "['a'"])
+def test_metadata_of_another_form_names_no_module(scopes):
+    import onnx
+
+    from opconform._models.node_text import describe_node
+
+    node = onnx.helper.make_node("Relu", ["x"], ["y"], "clip")
+    node.metadata_props.add(key="pkg.torch.onnx.name_scopes", value=scopes)
+    assert describe_node(node) == "clip, a Relu()"
+
+
+def test_session_options_and_providers_reach_onnx_runtime():
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = "optimised.onnx"
+    assert opconform.check_model(block(), X, session_options=options).ok
+    assert Path("optimised.onnx").exists()
+    report = opconform.check_model(block(), X, providers=["AbsentExecutionProvider"])
+    assert (report.ok, report.results[0].status) == (False, "unavailable")
+
+
+def test_keywords_reach_the_exporter():
+    import torch
+
+    options = {"export_params": False}
+    report = opconform.check_model(
+        torch.nn.Linear(4, 2), torch.tensor(X), exporter="legacy", export_options=options
+    )
+    assert "weight" in report.failures[0].message
+
+
+@pytest.mark.parametrize(
+    "attrs",
+    [
+        {},
+        {"strides": [2, 3], "pads": [0, 1, 2, 3], "dilations": [2, 1]},
+        {"auto_pad": "SAME_UPPER", "strides": [2, 2]},
+        {"auto_pad": "SAME_LOWER"},
+        {"auto_pad": "VALID", "group": 2},
+    ],
+    ids=str,
+)
+def test_our_convolution_agrees_with_onnx_runtimes(attrs):
+    import onnx
+
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 17]>
+        g (float[2, 4, 7, 8] x, float[6, c, 2, 3] w, float[6] b) => (float[2, 6, h, v] y)
+        { y = Conv(x, w, b) }""")
+    model.graph.node[0].attribute.extend(onnx.helper.make_attribute(*x) for x in attrs.items())
+    shapes = (2, 4, 7, 8), (6, 4 // attrs.get("group", 1), 2, 3), (6,)
+    inputs = [np.random.default_rng(1).standard_normal(shape, np.float32) for shape in shapes]
+    report = opconform.check_model(model, inputs)
+    assert report.ok, report
+    assert str(report).endswith("in float64")

@@ -1,0 +1,152 @@
+"""Other people's models, each as a module, its ONNX model and inputs, and ways to spoil a node."""
+
+import copy
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+import torch
+import torchvision
+from onnx import helper, numpy_helper
+from torchvision.models.detection.fcos import FCOSHead
+
+SENTENCES = ["A short one.", "This sentence is longer, so that the other has to be padded to it."]
+
+
+class RealModel(NamedTuple):
+    module: torch.nn.Module
+    graph: onnx.ModelProto
+    inputs: dict
+
+
+def exported(module, **inputs):
+    program = torch.onnx.export(
+        module.eval(), tuple(inputs.values()), input_names=list(inputs), verbose=False
+    )
+    return RealModel(module, program.model_proto, inputs)
+
+
+def classifier(name):
+    """Its weights are random. Its norms get statistics, or activations would die out."""
+    module = torchvision.models.get_model(name)
+    torch.optim.swa_utils.update_bn([torch.randn(4, 3, 224, 224)], module)
+    return exported(module, x=torch.randn(1, 3, 224, 224))
+
+
+class DetectionHead(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.pyramid = torchvision.ops.FeaturePyramidNetwork([64, 128], 256)
+        self.head = FCOSHead(256, num_anchors=1, num_classes=20)
+
+    def forward(self, fine, coarse):
+        found = self.head(list(self.pyramid({"fine": fine, "coarse": coarse}).values()))
+        scores = (found["cls_logits"].sigmoid() * found["bbox_ctrness"].sigmoid()).sqrt()
+        return torch.cat([found["bbox_regression"] * 640, scores], -1)
+
+
+def detection_head():
+    fine, coarse = torch.randn(1, 64, 20, 20), torch.randn(1, 128, 10, 10)
+    return exported(DetectionHead(), fine=fine, coarse=coarse)
+
+
+class FirstOutput(torch.nn.Module):
+    def __init__(self, model, **fixed):
+        super().__init__()
+        self.model, self.fixed = model, fixed
+
+    def forward(self, input_ids, attention_mask, token_type_ids=None):
+        inputs = {"attention_mask": attention_mask, "token_type_ids": token_type_ids}
+        return self.model(input_ids, **inputs, **self.fixed)[0]
+
+
+def minilm():
+    import transformers
+    from huggingface_hub import hf_hub_download
+
+    twin = "sentence-transformers/all-MiniLM-L6-v2"
+    tokens = transformers.AutoTokenizer.from_pretrained(twin)
+    return RealModel(
+        FirstOutput(transformers.AutoModel.from_pretrained(twin)),
+        onnx.load(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")),
+        dict(tokens(SENTENCES, padding=True, return_tensors="pt")),
+    )
+
+
+def distilgpt2():
+    import transformers
+
+    name = "distilbert/distilgpt2"
+    model = transformers.AutoModelForCausalLM.from_pretrained(name)
+    inputs = transformers.AutoTokenizer.from_pretrained(name)(SENTENCES[1], return_tensors="pt")
+    return exported(FirstOutput(model, use_cache=False), **inputs)
+
+
+MODELS = {
+    "resnet18": lambda: classifier("resnet18"),
+    "mobilenet_v3": lambda: classifier("mobilenet_v3_large"),
+    "detection_head": detection_head,
+    "minilm": minilm,
+    "distilgpt2": distilgpt2,
+}
+
+
+def attribute(node, name):
+    return next((helper.get_attribute_value(x) for x in node.attribute if x.name == name), None)
+
+
+def set_attribute(node, name, value):
+    kept = [x for x in node.attribute if x.name != name]
+    node.ClearField("attribute")
+    node.attribute.extend([*kept, helper.make_attribute(name, value)])
+
+
+def stored(model):
+    constants = [x for x in model.graph.node if x.op_type == "Constant"]
+    tensors = {x.output[0]: x.attribute[0].t for x in constants}
+    return tensors | {x.name: x for x in model.graph.initializer}
+
+
+def possible_changes(model):
+    """By kind, the nodes that can take that change."""
+    tensors, found = stored(model), {}
+    for node in model.graph.node:
+        second = tensors.get(node.input[1]) if len(node.input) > 1 else None
+        is_tiny = second and not second.dims and 0 < numpy_helper.to_array(second) < 1e-4
+        fits = {
+            "epsilon": "Normalization" in node.op_type or (node.op_type == "Add" and is_tiny),
+            "padding": node.op_type == "Conv" and min(attribute(node, "pads") or [0]) > 0,
+            "axis": node.op_type == "Softmax",
+            "mode": node.op_type in ("Resize", "Gelu", "MaxPool"),
+            "scale": node.op_type in ("Conv", "Gemm", "MatMul") and second,
+        }
+        for kind in filter(fits.get, fits):
+            found.setdefault(kind, []).append(node.name)
+    return found
+
+
+def changed(model, name, kind):
+    model = copy.deepcopy(model)
+    node = next(x for x in model.graph.node if x.name == name)
+    if kind == "scale" or node.op_type == "Add":
+        value = numpy_helper.to_array(stored(model)[node.input[1]])
+        value = np.asarray(value * 1.01 if kind == "scale" else 1e-3, value.dtype)
+        node.input[1] = "changed"
+        model.graph.initializer.append(numpy_helper.from_array(value, "changed"))
+    elif kind == "epsilon":
+        set_attribute(node, "epsilon", 1e-3)
+    elif kind == "padding":
+        top, left, bottom, right = attribute(node, "pads")
+        set_attribute(node, "pads", [top, left + 1, bottom, right - 1])
+    elif kind == "axis":
+        set_attribute(node, "axis", -2)
+    elif node.op_type == "MaxPool":
+        node.op_type = "AveragePool"
+        kept = [x for x in node.attribute if x.name not in ("storage_order", "dilations")]
+        node.ClearField("attribute")
+        node.attribute.extend(kept)
+    else:
+        set_attribute(
+            node, *{"Resize": ("mode", "linear"), "Gelu": ("approximate", "none")}[node.op_type]
+        )
+    return model
