@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from opconform import Array, Unsupported, register
 
-NCNN = "ncnn_builtin"
+NCNN, PNNX = "ncnn_builtin", "ncnn_pnnx"
 SEEN_ON = {"ncnn": ["1.0.20261020"]}
 
 # Runs one layer: layer(type, params, *inputs, weights=()).

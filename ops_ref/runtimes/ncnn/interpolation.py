@@ -5,7 +5,7 @@ import numpy as np
 from opconform import Array, Case, KnownFailure, implements, register
 
 from ...interpolate import lands_off
-from . import NCNN, SEEN_ON, Layer
+from . import NCNN, PNNX, SEEN_ON, Layer
 
 
 @implements("ncnn", "interpolate")
@@ -27,13 +27,17 @@ def _step_lands_off(case: Case) -> bool:
 
 
 register(
-    KnownFailure(
-        NCNN,
-        "interpolate",
-        "Interp's nearest mode steps in float32, and falls a pixel short of some whole positions",
-        when=_step_lands_off,
-        pinned={"input": np.arange(26).reshape(1, 1, 1, 26), "size": [1, 22]},
-        versions=SEEN_ON,
+    *(
+        KnownFailure(
+            backend,
+            "interpolate",
+            "Interp's nearest mode steps in float32, and falls a pixel short of some whole "
+            "positions",
+            when=_step_lands_off,
+            pinned={"input": np.arange(26).reshape(1, 1, 1, 26), "size": [1, 22]},
+            versions=SEEN_ON,
+        )
+        for backend in (NCNN, PNNX)
     ),
     KnownFailure(
         NCNN,

@@ -4,7 +4,7 @@ import numpy as np
 
 from opconform import Array, Case, KnownFailure, implements, register
 
-from . import NCNN, SEEN_ON, Layer
+from . import NCNN, PNNX, SEEN_ON, Layer
 
 
 @implements("ncnn", "grid_sample")
@@ -36,24 +36,32 @@ def _has_wrong_axes(case: Case) -> bool:
     return case["input"].ndim != 4 or case["grid"].shape[3:] != (2,)
 
 
+for backend in (NCNN, PNNX):
+    register(
+        KnownFailure(
+            backend,
+            "grid_sample",
+            "GridSample reflects only once at each end, which is too little past g = 3 or g = -5",
+            when=_needs_a_second_fold,
+            pinned={
+                "input": [[[[1, 2, 4, 8]]]],
+                "grid": [[[[4, 0]]]],
+                "padding_mode": "reflection",
+            },
+            versions=SEEN_ON,
+        ),
+        KnownFailure(
+            backend,
+            "grid_sample",
+            "GridSample's nearest mode rounds a half up, not to the even pixel",
+            when=_picks_at_a_half,
+            pinned={"input": [[[[1, 2]]]], "grid": [[[[0, 0]]]], "mode": "nearest"},
+            exact=True,
+            versions=SEEN_ON,
+        ),
+    )
+
 register(
-    KnownFailure(
-        NCNN,
-        "grid_sample",
-        "GridSample reflects only once at each end, which is too little past g = 3 or g = -5",
-        when=_needs_a_second_fold,
-        pinned={"input": [[[[1, 2, 4, 8]]]], "grid": [[[[4, 0]]]], "padding_mode": "reflection"},
-        versions=SEEN_ON,
-    ),
-    KnownFailure(
-        NCNN,
-        "grid_sample",
-        "GridSample's nearest mode rounds a half up, not to the even pixel",
-        when=_picks_at_a_half,
-        pinned={"input": [[[[1, 2]]]], "grid": [[[[0, 0]]]], "mode": "nearest"},
-        exact=True,
-        versions=SEEN_ON,
-    ),
     KnownFailure(
         NCNN,
         "grid_sample",

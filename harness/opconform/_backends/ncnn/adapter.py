@@ -1,4 +1,4 @@
-"""ncnn on the CPU, layer by layer: our kernels as a custom layer, and its own layers."""
+"""ncnn on the CPU: our kernels as a custom layer, its own layers, and models through pnnx."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -7,10 +7,14 @@ from typing import Any
 import numpy as np
 
 from opconform._backends.native import NativeLibrary, encode_attributes
+from opconform._backends.onnx import build_model
+from opconform._backends.onnx.adapter import OnnxAdapter, Session
 from opconform._spec import Adapter, Backend, Case, Guarded, NotRun, Operator, Runner
 from opconform._spec.dtypes import TABLE, Array
 
 MAT_AXES = 4
+# In a real model, the later inputs of these nodes are constants, and pnnx needs them to be.
+WITH_WEIGHTS = ("Conv", "Normalization", "PRelu", "Expand")
 
 
 class KernelAdapter(Adapter):
@@ -82,7 +86,37 @@ class LayerAdapter(Adapter):
         return run
 
 
+class ConverterAdapter(OnnxAdapter):
+    """Converts an ONNX model with pnnx, once for each set of shapes, and runs the result."""
+
+    requires = ("ncnn", "pnnx", "onnx")
+    dtypes = ("float32",)
+
+    def load(self, model: bytes) -> Session:
+        import onnx
+
+        from .converted_model import ConvertedModel
+
+        return ConvertedModel(onnx.load_from_string(model))
+
+    def prepare(self, call: Any, op: Operator, case: Case) -> Runner:
+        from onnx.numpy_helper import from_array
+
+        from .converted_model import ConvertedModel
+
+        def run(case: Case) -> list[Array]:
+            model = build_model(call, op, case)
+            nodes = [x for x in model.graph.node if any(k in x.op_type for k in WITH_WEIGHTS)]
+            feeds = dict(case.tensors)
+            for name in sorted(feeds.keys() & {name for x in nodes for name in x.input[1:]}):
+                model.graph.initializer.append(from_array(feeds.pop(name), name))
+            return ConvertedModel(model)(feeds)
+
+        return run
+
+
 BACKENDS = [
     Backend("ncnn", KernelAdapter(), ["native"], own_code=True),
     Backend("ncnn_builtin", LayerAdapter(), ["ncnn"]),
+    Backend("ncnn_pnnx", ConverterAdapter(), ["onnx"]),
 ]

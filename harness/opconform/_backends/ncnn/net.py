@@ -1,4 +1,4 @@
-"""A real ncnn Net of one layer, from .param text that is written directly."""
+"""A real ncnn Net from .param text, and that text for one layer."""
 
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -60,10 +60,14 @@ class Net:
             _check("load_model", self._net.load_model(file.name))
 
     def run(self, inputs: Sequence[ncnn.Mat]) -> list[ncnn.Mat]:
+        named = dict(zip(self._net.input_names(), inputs, strict=True))
+        return self.run_named(named, self._net.output_names())
+
+    def run_named(self, inputs: Mapping[str, ncnn.Mat], wanted: Sequence[str]) -> list[ncnn.Mat]:
         extractor = self._net.create_extractor()
-        for name, mat in zip(self._net.input_names(), inputs, strict=True):
+        for name, mat in inputs.items():
             _check("input", extractor.input(name, mat))
-        outputs = {name: ncnn.Mat() for name in self._net.output_names()}
+        outputs = {name: ncnn.Mat() for name in wanted}
         for name, mat in outputs.items():
             _check("extract", extractor.extract(name, mat))
         return list(outputs.values())
