@@ -47,7 +47,11 @@ class DetectionHead(torch.nn.Module):
 
 def detection_head():
     fine, coarse = torch.randn(1, 64, 20, 20), torch.randn(1, 128, 10, 10)
-    return exported(DetectionHead(), fine=fine, coarse=coarse)
+    module = DetectionHead()
+    for name, x in module.named_parameters():
+        if name.endswith("bias") and not x.any():  # Or a norm would undo any change of scale.
+            torch.nn.init.normal_(x, std=0.1)
+    return exported(module, fine=fine, coarse=coarse)
 
 
 class FirstOutput(torch.nn.Module):
