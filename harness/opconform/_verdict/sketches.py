@@ -27,7 +27,9 @@ def sketch(tensor: Array) -> Sketch:
     """Large values are compressed, or a mask of -1e9 would drown all others."""
     values = np.zeros(-(-tensor.size // LENGTH) * LENGTH)
     values[: tensor.size] = tensor.ravel()
-    rows = np.arcsinh(np.nan_to_num(values, copy=False, nan=1e30)).reshape(-1, LENGTH)
+    # One model masks with -inf, and another with the lowest float.
+    finite = np.nan_to_num(values, copy=False, nan=1e31).clip(-1e30, 1e31)
+    rows = np.arcsinh(finite).reshape(-1, LENGTH)
     signs = _signs(len(rows).bit_length())[: len(rows)]
     is_uniform = not tensor.size or bool((values[: tensor.size] == values[0]).all())
     return Sketch(tensor.shape, tensor.size, signs @ rows, is_uniform)

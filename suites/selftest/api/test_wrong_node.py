@@ -192,3 +192,26 @@ def test_our_convolution_agrees_with_onnx_runtimes(attrs):
     report = opconform.check_model(model, inputs)
     assert report.ok, report
     assert str(report).endswith("in float64")
+
+
+@pytest.mark.parametrize(
+    ("node", "old", "new"), [("eps", "1e-5", "1e-2"), ("weigh", "axis = -1", "axis = -2")]
+)
+def test_a_node_inside_what_the_module_computes_in_one_step(node, old, new):
+    import onnx
+    import torch.nn.functional as F
+
+    def twin(x):
+        x = F.layer_norm(x, (4,))
+        return F.scaled_dot_product_attention(x, x, x, scale=1)
+
+    text = """<ir_version: 8, opset_import: ["": 17]>
+        g (float[1, 1, 3, 4] x) => (float[1, 1, 3, 4] y) <float tiny = {1e-5}> {
+            mean = ReduceMean<axes = [3]>(x) centred = Sub(x, mean) square = Mul(centred, centred)
+            variance = ReduceMean<axes = [3]>(square) [eps] more = Add(variance, tiny)
+            root = Sqrt(more) q = Div(centred, root) k = Transpose<perm = [0, 1, 3, 2]>(q)
+            scores = MatMul(q, k) [weigh] p = Softmax<axis = -1>(scores) y = MatMul(p, q)
+        }"""
+    model = onnx.parser.parse_model(text.replace(old, new))
+    (failure,) = opconform.check_model(model, X[None, None], reference=twin).failures
+    assert failure.node == node

@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from opconform._backends.onnx.interface import Interface
 from opconform._spec import Array
 from opconform._spec.torch_arrays import to_numpy, to_torch
-from opconform._torch_private import PlainDispatchMode, tree_leaves
+from opconform._torch_private import PlainDispatchMode, decomposition, tree_leaves
 from opconform._verdict import Move, Sketch, moved, reference_run, sketch
 
 
@@ -88,7 +89,7 @@ class TorchModel:
     def _watch(self, inputs: Sequence[Array], see: Callable[[str, torch.Tensor], object]) -> None:
         tensors, steps = self._tensors(inputs), _Steps(see)
         steps.show(tensors)
-        with self._evaluating(), torch.no_grad(), steps:
+        with self._evaluating(), torch.no_grad(), sdpa_kernel(SDPBackend.MATH), steps:
             self._module(*tensors)
 
     def _tensors(self, inputs: Sequence[Array]) -> tuple[torch.Tensor, ...]:
@@ -119,6 +120,10 @@ class _Steps(PlainDispatchMode):
                 self._see(f"step {next(self._numbers)}", x)
 
     def __torch_dispatch__(self, step: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # An export may spell a norm out. Its tensors are then matched with these.
+        if step.name().endswith("layer_norm") and (formula := decomposition(step)):
+            with self:
+                formula(*args, **kwargs or {})
         self.show(results := step(*args, **kwargs or {}))
         return results
 
