@@ -62,6 +62,7 @@ def check(
     fixed: Sequence[str] | Mapping[str, int | Sequence[int] | None] = (),
     effort: float | None = None,
     time_limit: float | None = None,
+    keep_going: bool = False,
 ) -> Report:
     """Tests whether a function of torch tensors gives the same results and gradients as a
     reference.
@@ -116,6 +117,7 @@ def check(
             target.near.affordable(count) if target.near else count,
             shrink,
             failure_folder=surroundings.failure_folder,
+            keep_going=keep_going,
         )
         with Session(registry, settings, worker_type) as session:
             workers.append(session.worker(backend))

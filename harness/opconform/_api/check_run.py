@@ -44,6 +44,7 @@ class CheckRun:
                 self.results
                 and (last := self.results[-1].failure)
                 and isinstance(last.verdict, Death)
+                and not self.session.settings.keep_going
             ):
                 return
 
@@ -85,7 +86,7 @@ class CheckRun:
                 self.results.append(
                     self.session.result(self.op, self.backend, subject.dtype, name, shown)
                 )
-            if self.results[-1].failure:
+            if self.results[-1].failure and not self.session.settings.keep_going:
                 return
 
     def _large_examples(self, subject: Subject, check: str, names: Sequence[str]) -> Iterator[Case]:

@@ -85,8 +85,8 @@ def replay_all(
             require_usable(session, saved)
         for saved, name in itertools.product(cases, backends):
             result = replay(session, saved, registry.backend(name))
-            if result.failure:
-                save_files(result.failure.files, settings.failure_folder)
+            for failure in result.failures:
+                save_files(failure.files, settings.failure_folder)
             yield saved, result
 
 

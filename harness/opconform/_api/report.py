@@ -33,8 +33,8 @@ class Report:
 
     @property
     def failures(self) -> list[Failure]:
-        """The failed case of each result that has one."""
-        return [result.failure for result in self.results if result.failure]
+        """The failed case of each result that has one; with `keep_going`, one of each kind."""
+        return [failure for result in self.results for failure in result.failures]
 
     def __bool__(self) -> bool:
         return self.ok

@@ -59,7 +59,7 @@ class ConformanceItem(pytest.Item):
 
 def parcel_of(result: Result) -> dict[str, Any]:
     """The result and its files, in a form that xdist can send."""
-    files = result.failure.files if result.failure else {}
+    files = {name: data for x in result.failures for name, data in x.files.items()}
     encoded = {name: base64.b64encode(data).decode() for name, data in files.items()}
     return {"record": result.record(), "files": encoded}
 

@@ -16,7 +16,8 @@ from opconform._spec.results import STATUSES, Outcome, Record, Result
 from .folder import JOURNAL
 
 FORMAT = 1
-LATER_KEYS = {"known_failures"}  # Of a result. Early reports of this format lack them.
+# Of a result. Early reports of this format lack them.
+LATER_KEYS = {"known_failures", "other_failures", "symptoms"}
 KILLED = "the run is incomplete: it was killed"
 _ORDER = itemgetter("op", "backend", "dtype", "check")
 

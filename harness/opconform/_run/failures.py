@@ -16,6 +16,7 @@ from opconform._spec.requests import DoubleBackward
 from opconform._verdict import MOST_RUNS, Oracle, reference_results
 
 from .checks import Check, Repro
+from .hints import Bench, Failed, Hint, find_hints
 from .repro import repro
 from .settings import FAILURE_FOLDER, Settings
 from .subject import SELF_CHECK_ELEMENTS, Death, Subject
@@ -36,10 +37,13 @@ class Investigation:
     worker: Worker
     settings: Settings
 
-    def failure(self, case: Case, verdict: Verdict, remarks: Sequence[str] = ()) -> Failure:
-        subject, check = self.subject, self.check
+    def failure(
+        self, case: Case, verdict: Verdict, remarks: Sequence[str] = ()
+    ) -> tuple[Failure, list[Hint]]:
+        subject, check, hints = self.subject, self.check, list[Hint]()
         confirmed = self._in_a_new_worker(case)
         verdict = confirmed or verdict
+        found = Failed(case, verdict)
         is_slow = isinstance(verdict, Death) and verdict.over_limit
         if confirmed and case.choices and not is_slow and self.settings.shrink:
             for candidate in self._smaller_failures(case, verdict)[:CONFIRMATIONS]:
@@ -49,11 +53,16 @@ class Investigation:
         if confirmed:
             _require_sound_gradient(subject, case, verdict, self.worker, self.corpus.oracle)
             verdict = self._with_advice(case, verdict)
+        if confirmed and not is_slow:
+            bench = Bench(subject, check, self.corpus, self.worker, verdict.symptom)
+            may_run = bool(case.choices) and self.settings.shrink
+            hints = find_hints(bench, Failed(case, verdict), found, may_run)
         if case.name != "shrunk":
             verdict = replace(verdict, notes=(*verdict.notes, *remarks))
         self.worker.replace()
         saved = check.repro(case) or repro(subject, check.name, case, verdict, self.settings)
-        return describe_failure(check, case, verdict, saved, intermittent=confirmed is None)
+        texts = [hint.text for hint in hints]
+        return describe_failure(check, case, verdict, saved, confirmed is None, texts), hints
 
     def _with_advice(self, case: Case, verdict: Verdict) -> Verdict:
         """Names the finest arithmetic under which the case would pass, if there is one."""
@@ -132,17 +141,25 @@ def _kind(verdict: Verdict) -> object:
 
 
 def describe_failure(
-    check: Check, case: Case, verdict: Verdict, saved: Repro, intermittent: bool = False
+    check: Check,
+    case: Case,
+    verdict: Verdict,
+    saved: Repro,
+    intermittent: bool = False,
+    hints: Sequence[str] = (),
 ) -> Failure:
     lines = [
         f"{verdict.problem}",
         *verdict.notes,
         *(["intermittent: it did not fail again in a new process"] if intermittent else []),
+        *(f"hint: {hint}" for hint in hints),
         f"case {case.name}: {case}",
         *saved.lines,
     ]
     message = "\n".join(lines)
-    return Failure(check.name, case, message, saved.path, intermittent, verdict, saved.files)
+    return Failure(
+        check.name, case, message, saved.path, intermittent, verdict, saved.files, hints=list(hints)
+    )
 
 
 def save_files(files: Mapping[str, bytes], folder: Path) -> None:

@@ -17,6 +17,7 @@ from .availability import Availability, find_availability
 from .checks import CHECKS, Check
 from .execute import serve
 from .failures import Investigation
+from .kinds import Kinds
 from .pins import Pins
 from .settings import PROFILES, Settings
 from .subject import Subject
@@ -103,8 +104,12 @@ class Session:
         dtype: str,
         check: Check | str,
         cases: Iterable[Case] | None = None,
+        failed_before: Sequence[Case] = (),
     ) -> Result:
-        """Runs the check's own cases, or the given ones, up to the first failure."""
+        """Runs the check's own cases, or the given ones, up to the first failure.
+
+        Cases that `failed_before` are run after them. They count only for a symptom not yet seen.
+        """
         subject = Subject(self.registry, op, backend, dtype)
         check = CHECKS[check] if isinstance(check, str) else check
         result = Result(op.name, backend.name, dtype, check.name)
@@ -120,12 +125,18 @@ class Session:
             cases = subject.cases(check, self.corpus(subject))
         else:
             pins = []
+        corpus, worker = self.corpus(subject), self.worker(backend)
+        kinds = Kinds(Investigation(subject, check, corpus, worker, self.settings), result)
         for case in cases:
-            self._try(subject, check, case, result)
-            if result.failure:
-                return result
+            self._try(case, kinds)
+            if kinds.is_done:
+                break
+        for case in failed_before:
+            self._try(case, kinds, only_if_new=True)
+        if result.failure:
+            return result
         for pin in pins:
-            self._try_pin(subject, check, pin, result)
+            self._try_pin(pin, kinds)
             if result.failure:
                 return result
         if check is CHECKS["invalid"] and result.counts["passed"]:
@@ -150,7 +161,12 @@ class Session:
                     return
                 list(subject.cases(check, corpus))
 
-    def _try(self, subject: Subject, check: Check, case: Case, result: Result) -> None:
+    def _try(self, case: Case, kinds: Kinds, only_if_new: bool = False) -> None:
+        subject, check, result = (
+            kinds.investigation.subject,
+            kinds.investigation.check,
+            kinds.result,
+        )
         corpus, worker = self.corpus(subject), self.worker(subject.backend)
         pins = [] if self.settings.unpinned else subject.pins_covering(case)
         if pins and pins[0].check == "invalid":
@@ -166,25 +182,27 @@ class Session:
         if isinstance(outcome, NotRun):
             result.add(outcome.status, outcome.reason)
             return
+        if only_if_new and outcome.problem and outcome.symptom in result.symptoms:
+            return
         result.corners.update(case.corners)
         result.covered.update({pin.reason for pin in pins})
         if excuse:
             result.add("known_failure", excuse.reason)
             result.excused[excuse.reason] += 1
         elif outcome.problem:
-            investigation = Investigation(subject, check, corpus, worker, self.settings)
             remarks = [
                 f"a known failure covers this case, but its pinned input does not give "
                 f"{outcome.symptom}: {pin.reason}"
                 for pin in pins
             ]
-            result.fail(investigation.failure(case, outcome, remarks))
-            if outcome.elements:
-                result.worst_share = min(outcome.worst_share, 1e300)  # JSON has no infinity.
+            kinds.add(case, outcome, remarks)
+            if outcome.elements:  # JSON has no infinity.
+                result.worst_share = min(max(result.worst_share, outcome.worst_share), 1e300)
         else:
             _count_pass(result, outcome)
 
-    def _try_pin(self, subject: Subject, check: Check, pin: KnownFailure, result: Result) -> None:
+    def _try_pin(self, pin: KnownFailure, kinds: Kinds) -> None:
+        subject, result = kinds.investigation.subject, kinds.result
         case, worker = pin.pinned_case(subject.op), self.worker(subject.backend)
         if not pin._covers(case):
             result.add("failed", f"the pinned input does not meet its condition: {pin.reason}", 0)
@@ -193,9 +211,7 @@ class Session:
         if isinstance(outcome, NotRun):
             result.add(outcome.status, outcome.reason)
         elif outcome.problem and self.settings.unpinned:
-            corpus = self.corpus(subject)
-            investigation = Investigation(subject, check, corpus, worker, self.settings)
-            result.fail(investigation.failure(case, outcome))
+            kinds.add(case, outcome)
         elif outcome.problem:
             result.add("known_failure", pin.reason)
         elif pin.was_seen_on(result.versions) and not self.settings.unpinned:

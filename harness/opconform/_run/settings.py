@@ -20,6 +20,7 @@ class Settings:
     shrink: bool = True
     unpinned: bool = False  # Ignore the known failures, so that they fail.
     failure_folder: Path = FAILURE_FOLDER
+    keep_going: bool = False  # Run a check's cases after one has failed.
 
 
 @dataclass

@@ -43,6 +43,7 @@ class Verdict:
     expected: Array | None = field(default=None, repr=False)
     notes: tuple[str, ...] = ()  # What the user should know of how it was reached.
     symptom: str = WRONG_VALUES  # The kind of problem, in words that follow "it gives".
+    got: Array | None = field(default=None, repr=False)
 
     def __and__(self, other: "Verdict") -> "Verdict":
         if self.problem or other.problem:
@@ -70,6 +71,8 @@ class Failure:
     files: Mapping[str, bytes] = field(repr=False)  # To write, by path from the failure folder.
     node: str | None = None  # In a model, the name of the first one that is wrong.
     node_shares: Mapping[str, float] = field(default_factory=dict, repr=False)
+    hints: list[str] = field(default_factory=list)  # What experiments have shown of the fault.
+    cases: int = 1  # With `keep_going`, how many failed cases agree with its hints.
 
     def record(self) -> dict[str, Any]:
         tensor, shares = self.verdict.wrong_tensor, self.verdict.shares
@@ -77,6 +80,11 @@ class Failure:
             "problem": self.verdict.problem,
             "case": str(self.case),
             "file": self.path.name,
+            "files": sorted(self.files),
+            "symptom": self.verdict.symptom,
+            "hints": self.hints,
+            "cases": self.cases,
+            "message": self.message,
             "intermittent": self.intermittent,
             "heat_map": heat_map(tensor, shares) if tensor and shares is not None else None,
             "node": self.node,
@@ -104,6 +112,9 @@ class Result:
     # By a known failure's reason, the cases that met its condition, and those of them that failed.
     covered: Counter[str] = field(default_factory=Counter)
     excused: Counter[str] = field(default_factory=Counter)
+    # Those of another kind than `failure`, from `keep_going` or from a baseline's saved cases.
+    other_failures: list[Failure] = field(default_factory=list)
+    symptoms: set[str] = field(default_factory=set)  # Of every case that failed.
 
     def add(self, status: str, reason: str | None = None, cases: int = 1) -> Self:
         """Counts cases under a status, and notes the reason for it."""
@@ -115,8 +126,17 @@ class Result:
 
     def fail(self, failure: Failure) -> Self:
         """Counts one failed case."""
-        self.failure = failure
+        if self.failure:
+            self.other_failures.append(failure)
+        else:
+            self.failure = failure
+        self.symptoms.add(failure.verdict.symptom)
         return self.add("failed", failure.message)
+
+    @property
+    def failures(self) -> list[Failure]:
+        """One for each kind of failed case."""
+        return [self.failure, *self.other_failures] if self.failure else []
 
     @property
     def cases(self) -> int:
@@ -135,6 +155,11 @@ class Result:
         if self.status == "inconclusive":
             blind, telling = self.counts["inconclusive"], self.counts["passed"]
             return f"only {telling} of {blind + telling} cases could have told right from wrong"
+        if self.counts["failed"] > 1 and self.failures:
+            share = f"{self.counts['failed']} of {self.cases} cases fail"
+            kinds = [f"{x.cases} like this: {x.message}" for x in self.failures]
+            heading = f"{share} ({self.counts['failed'] / self.cases:.0%})"
+            return "\n\n".join([heading, *kinds, *self.notes])
         return "; ".join([*self.reasons[self.status], *self.notes])
 
     def record(self) -> dict[str, Any]:
@@ -158,6 +183,8 @@ class Result:
             "undecided_share": self.undecided / max(self.elements, 1),
             "versions": self.versions,
             "failure": self.failure and self.failure.record(),
+            "other_failures": [failure.record() for failure in self.other_failures],
+            "symptoms": sorted(self.symptoms),
         }
 
 

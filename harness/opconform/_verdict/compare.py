@@ -184,4 +184,5 @@ def _mismatch(name: str, got: Array, want: Array, comparison: Comparison) -> Ver
         shares=shares,
         bounds=comparison.bound,
         expected=want,
+        got=got,
     )

@@ -1,0 +1,133 @@
+"""What a failure depends on, other than extents: layouts, attributes, the dtype and the data."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from opconform._spec import Attribute, Case, Guarded, cast, dtype_name, is_float, widen
+from opconform._spec.operator import REQUIRED
+
+from .bench import Bench, Failed, Hint
+
+CONFIRMING_CASES = 3
+MOST_VALUES = 5
+WIDER = {"float16": "float32", "bfloat16": "float32", "float32": "float64"}
+LARGE, SMALL = 30, 1e-3
+
+
+def calling_hints(bench: Bench, case: Case) -> tuple[list[Hint], Case]:
+    """About how the kernel is called. Also gives the case without what it does not depend on."""
+    hints = []
+    if case.history:
+        if bench.passes(alone := replace(case, history=())):
+            return [Hint("only after earlier calls: it passes as the first call")], case
+        case = alone
+    if Guarded.of(case) and bench.passes(replace(case, options={})):
+        hints.append(Hint("passes without the poison in and around its buffers"))
+    if case.layouts and bench.passes(replace(case, layouts={})):
+        for name in list(case.layouts):
+            fewer = replace(case, layouts={n: x for n, x in case.layouts.items() if n != name})
+            case = fewer if bench.fails(fewer) else case
+        hints += [_layout_hint(bench, name, layout) for name, layout in case.layouts.items()]
+    return hints, case
+
+
+def _layout_hint(bench: Bench, name: str, layout: str) -> Hint:
+    def fits(failed: Failed) -> bool:
+        return name in failed.case.layouts
+
+    how = "starts inside its storage" if layout == "offset" else f"is not contiguous ({layout})"
+    lead = "only" if all(map(fits, bench.sample[1])) else "fails"
+    return Hint(f"{lead} when {name} {how}: it passes on a fresh contiguous copy", fits)
+
+
+def other_values(bench: Bench, spec: Attribute, value: Any) -> list[Any]:
+    """Values that an attribute might have had."""
+    found = list(spec.choices) + [spec.default] * (spec.default is not REQUIRED)
+    if isinstance(value, bool):
+        found = [not value]
+    elif isinstance(value, list):
+        found += [value[::-1], [0] * len(value), [1] * len(value)]
+    elif isinstance(value, int | float) and not spec.choices:
+        found += map(type(value), (0, 1, value - 1, value + 1) if spec.type is int else (0, 1))
+    elif not spec.choices:
+        found += [case[spec.name] for case in bench.sample[0]]
+    distinct = {repr(x): x for x in found if x != value}
+    return list(distinct.values())[:MOST_VALUES]
+
+
+def attribute_hints(bench: Bench, case: Case, others: Sequence[Failed]) -> Iterator[Hint]:
+    """`others` fail alike, and the first is the case as it was found."""
+    for spec in bench.subject.op.attrs:
+        name, value = spec.name, case[spec.name]
+
+        def passes(other: Any, cases: Sequence[Case], name: str = name) -> bool:
+            return all(bench.passes(bench.changed(x, attrs={name: other})) for x in cases)
+
+        values = other_values(bench, spec, value)
+        mending = [x for x in values if passes(x, [case])]
+        witnesses = [failed.case for failed in others[:CONFIRMING_CASES]]
+        general = [
+            x
+            for x in mending
+            if all(failed.case[name] != x for failed in others) and passes(x, witnesses)
+        ]
+        is_option = isinstance(value, bool | str)
+        if general and len(witnesses) == CONFIRMING_CASES:
+            is_only = is_option and general == values and all(x[name] == value for x in witnesses)
+            lead = f"only with {name}={value!r}: it passes" if is_only else "passes"
+        elif is_option and mending and passes(mending[0], witnesses[:1]):
+            lead, general = "this case passes", mending[:1]
+        else:
+            continue
+        yield Hint(
+            f"{lead} with {name}={' or '.join(map(repr, general))}",
+            lambda failed, name=name, general=general: failed.case[name] not in general,  # type: ignore[misc]
+        )
+
+
+def dtype_hints(bench: Bench, case: Case) -> Iterator[Hint]:
+    if (wider := WIDER.get(case.dtype)) and bench.passes_in(wider, case):
+        yield Hint(f"passes in {wider}")
+
+
+def data_hints(bench: Bench, case: Case, others: Sequence[Failed]) -> Iterator[Hint]:
+    """Each change of an input must mend the other failed cases too."""
+    cases = [case, *(failed.case for failed in others[:CONFIRMING_CASES])]
+    for name in (name for name, x in case.inputs.items() if is_float(x) and x.size):
+        for words, (applies, mend) in _DATA_CHANGES.items():
+            if not all(name in x.inputs and applies(widen(x[name])) for x in cases):
+                continue
+            mended = (
+                bench.changed(x, {name: cast(mend(widen(x[name])), dtype_name(x[name]))})
+                for x in cases
+            )
+            if all(map(bench.passes, mended)):
+                yield Hint(f"passes when {name} {words}")
+                break
+
+
+def _peak(x: Any) -> float:
+    return float(np.abs(x).max(initial=0, where=np.isfinite(x)))
+
+
+def _untied(x: Any) -> Any:
+    return x + np.random.default_rng(0).uniform(0, 0.2, x.shape) * np.maximum(np.abs(x), 1)
+
+
+# In order, how an input may be unusual, and how to make it usual.
+_DATA_CHANGES: dict[str, tuple[Any, Any]] = {
+    "has no infinity or NaN": (
+        lambda x: not np.isfinite(x).all(),
+        lambda x: np.nan_to_num(x, nan=1, posinf=2, neginf=-2),
+    ),
+    "is scaled down to about 1": (lambda x: _peak(x) > LARGE, lambda x: x / _peak(x)),
+    "is scaled up to about 1": (lambda x: 0 < _peak(x) < SMALL, lambda x: x / _peak(x)),
+    "has no negative values": (lambda x: (x < 0).any(), np.abs),
+    "is moved a little, so that it has no ties or whole numbers": (
+        lambda x: len(np.unique(x)) < x.size or (x % 1 == 0).any(),
+        _untied,
+    ),
+}

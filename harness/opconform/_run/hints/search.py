@@ -1,0 +1,88 @@
+"""The order of the experiments, and the cases that each hint is held against."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from opconform._spec import Case, Guarded, InvalidInput, Model, UsageError, widen
+from opconform._spec.requests import asks_only_for
+from opconform._verdict import reference_results
+
+from .bench import Bench, Failed, Hint
+from .conditions import attribute_hints, calling_hints, data_hints, dtype_hints, other_values
+from .extents import extent_hints
+from .looks import Mismatch, value_hint
+from .places import place_hint
+
+LARGEST_CHANGED, LARGEST_SEEN = 2**18, 2**20
+SEEN_CASES = 10
+
+
+def find_hints(bench: Bench, small: Failed, found: Failed, may_run: bool) -> list[Hint]:
+    """`small` is the case after shrinking. Without `may_run`, its results are only looked at."""
+    case = small.case
+    if isinstance(bench.subject.op, Model) or case.size > LARGEST_SEEN:
+        return []
+    may_run &= asks_only_for(case, Guarded) and case.size <= LARGEST_CHANGED
+    with np.errstate(all="ignore"):
+        if not may_run:
+            return list(_looks([small], [small]))
+        others = [found, *(x for x in bench.sample[1] if x.case.name != found.case.name)]
+        hints, case = calling_hints(bench, case)
+        if not case.history:
+            hints += attribute_hints(bench, case, others)
+            hints += dtype_hints(bench, case)
+            hints += extent_hints(bench, case, others)
+            hints += data_hints(bench, case, others)
+        alike = [x for x in others if all(hint.fits(x) for hint in hints)][:SEEN_CASES]
+        failures = [small, *(x for x in alike if x.case is not small.case)]
+        return [*_other_attribute(bench, failures), *_looks(failures, [small, found]), *hints]
+
+
+def _mismatches(failures: Sequence[Failed]) -> list[Mismatch]:
+    name = failures[0].verdict.wrong_tensor
+    seen = (Mismatch.of(x) for x in failures if x.verdict.wrong_tensor == name)
+    return [x for x in seen if x is not None and x.got.size <= LARGEST_SEEN]
+
+
+def _looks(failures: Sequence[Failed], own: Sequence[Failed]) -> Iterator[Hint]:
+    """Where two faults mix, a pattern may show only in the failure's `own` cases."""
+    name, dtype = str(failures[0].verdict.wrong_tensor), failures[0].case.dtype
+    if not (seen := _mismatches(failures)):
+        return
+    first = _mismatches(own)
+    if hint := value_hint(name, dtype, seen):
+        yield hint
+    elif any(x.is_telling for x in first) and (hint := value_hint(name, dtype, first)):
+        yield Hint(f"in the first case that failed, {hint.text}", hint.fits)
+    if hint := place_hint(name, seen):
+        yield hint
+
+
+def _other_attribute(bench: Bench, failures: Sequence[Failed]) -> Iterator[Hint]:
+    """Whether the kernel computes the function for another value of an attribute."""
+    name = failures[0].verdict.wrong_tensor
+    pairs = [(x, Mismatch.of(x)) for x in failures if x.verdict.wrong_tensor == name]
+    seen = [(x.case, mismatch) for x, mismatch in pairs if mismatch is not None]
+    if not any(mismatch.is_telling for _, mismatch in seen):
+        return
+    for spec in bench.subject.op.attrs:
+        value = seen[0][0][spec.name]
+        for other in other_values(bench, spec, value):
+            is_reversal = isinstance(value, list) and other == value[::-1]
+            used = [(x[spec.name] or [])[::-1] if is_reversal else other for x, _ in seen]
+            if all(
+                _is_reference_of(bench.changed(case, attrs={spec.name: x}), bench, name, mismatch)
+                for (case, mismatch), x in zip(seen, used)
+            ):
+                words = f"{spec.name} reversed" if is_reversal else f"{spec.name}={other!r}"
+                yield Hint(f"{name} is equal to the reference with {words}")
+                return
+
+
+def _is_reference_of(case: Case | None, bench: Bench, name: str | None, x: Mismatch) -> bool:
+    try:
+        results = reference_results(bench.subject.op, case) if case else {}
+    except (InvalidInput, UsageError):
+        return False
+    return name in results and x.equals(np.atleast_1d(widen(results[str(name)])))

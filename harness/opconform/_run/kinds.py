@@ -1,0 +1,58 @@
+"""Sorting the failed cases of one result into kinds, by the hints of the first of each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from opconform._spec import Case, Result, Verdict
+
+from .failures import Investigation
+from .hints import Failed, Hint
+from .subject import Death
+
+MOST_KINDS = 5  # Each costs a shrinking.
+MOST_OVER_LIMIT = 2
+UNSORTED = f"more cases fail in other ways: only {MOST_KINDS} kinds are looked into"
+GAVE_UP = "the rest were not run, since cases keep running out of time or memory"
+
+
+@dataclass
+class Kinds:
+    """Adds failed cases to a result."""
+
+    investigation: Investigation
+    result: Result
+    # For each case that was looked into: its symptom, its hints, and which failure stands for it.
+    _known: list[tuple[str, list[Hint], int]] = field(default_factory=list)
+    _over_limit: int = 0
+
+    @property
+    def is_done(self) -> bool:
+        """Whether to run no more cases."""
+        may_go_on = self.investigation.settings.keep_going and self._over_limit < MOST_OVER_LIMIT
+        return bool(self.result.failure) and not may_go_on
+
+    def add(self, case: Case, verdict: Verdict, remarks: Sequence[str] = ()) -> None:
+        result, failed = self.result, Failed(case, verdict)
+        result.symptoms.add(verdict.symptom)
+        self._over_limit += isinstance(verdict, Death) and verdict.over_limit
+        result.notes += [GAVE_UP] * (self._over_limit == MOST_OVER_LIMIT)
+        for symptom, hints, position in self._known:
+            if symptom == verdict.symptom and all(hint.fits(failed) for hint in hints):
+                self.investigation.worker.replace()  # A stray write may have spoilt it.
+                return self._count(position)
+        if len(self._known) == MOST_KINDS:
+            result.add("failed").notes[:] = dict.fromkeys([*result.notes, UNSORTED])
+            return None
+        failure, hints = self.investigation.failure(case, verdict, remarks)
+        kinds = [(x.verdict.symptom, x.hints) for x in result.failures]
+        kind = failure.verdict.symptom, failure.hints
+        self._known.append((verdict.symptom, hints, [*kinds, kind].index(kind)))
+        if kind in kinds:
+            return self._count(kinds.index(kind))
+        result.fail(failure)
+        return None
+
+    def _count(self, position: int) -> None:
+        failures = self.result.add("failed").failures
+        failures[position] = replace(failures[position], cases=failures[position].cases + 1)
+        self.result.failure, *self.result.other_failures = failures
