@@ -32,7 +32,15 @@ jobs:
         with:
           python-version: "3.11"
       - run: python -m pip install tox
-      - run: tox -e gpu -- --seed "$SEED" --shard "$SHARD"
+      - uses: actions/cache/restore@v4
+        with:
+          path: baseline
+          key: gpu-report-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: gpu-report-
+      - run: |
+          options=(--seed "$SEED" --shard "$SHARD")
+          if [ -f baseline/report.json ]; then options+=(--baseline baseline); fi
+          tox -e gpu -- "${options[@]}"
       - uses: actions/upload-artifact@v4
         if: always()
         with:
@@ -56,7 +64,27 @@ jobs:
         with:
           pattern: shard-*
           path: shards
-      - run: opconform merge shards/*/report --report report
+      - uses: actions/cache/restore@v4
+        with:
+          path: baseline
+          key: gpu-report-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: gpu-report-
+      - run: |
+          options=(--report report)
+          if [ -f baseline/report.json ]; then options+=(--baseline baseline); fi
+          opconform merge shards/*/report "${options[@]}"
+      - name: Say what changed, and keep the report as the next baseline
+        if: ${{ !cancelled() && hashFiles('report/report.json') != '' }}
+        run: |
+          if [ -f baseline/report.json ]; then
+            opconform diff baseline report --markdown "$GITHUB_STEP_SUMMARY" || [ $? = 1 ]
+          fi
+          rm -rf baseline && cp -r report baseline
+      - uses: actions/cache/save@v4
+        if: ${{ !cancelled() && hashFiles('report/report.json') != '' }}
+        with:
+          path: baseline
+          key: gpu-report-${{ github.run_id }}-${{ github.run_attempt }}
       - uses: actions/upload-artifact@v4
         if: always()
         with:

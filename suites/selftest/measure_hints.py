@@ -14,6 +14,7 @@ def describe(job):
     fault, start = next(x for x in all_faults() if x.name == name), time.perf_counter()
     failures = fault.run(seed, shrink=True).failures
     hints = failures[0].hints if failures else ["(not caught)"]
+    hints = [*hints, *(x for f in failures for x in f.verdict.notes if "no hints" in x)]
     return "\n    ".join([f"{name} ({time.perf_counter() - start:.0f} s)", *hints])
 
 

@@ -117,7 +117,7 @@ def check(
             target.near.affordable(count) if target.near else count,
             shrink,
             failure_folder=surroundings.failure_folder,
-            keep_going=keep_going,
+            keep_going=keep_going or surroundings.keep_going,
         )
         with Session(registry, settings, worker_type) as session:
             workers.append(session.worker(backend))

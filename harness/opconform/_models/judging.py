@@ -17,8 +17,9 @@ from .graph import Values
 from .node_runner import CannotEvaluate, each_float
 from .noise import Noise
 
-RUNS = (4, 8, 32)  # A wrong result is given up after any of these, if more could not excuse it.
-PLAINLY_WRONG = 5, 0.02  # A multiple of the bound, and the share of elements that are past it.
+RUNS = (4, 8, 32)
+# After this many runs, more could not excuse a share of the elements at this multiple of the bound.
+PLAINLY_WRONG, PLAIN_SHARE = {4: 5, 8: 2, 32: 1}, 0.02
 DECISION_REACH = 4
 
 
@@ -96,12 +97,12 @@ def judge(
             for name, x in expected.items()
         ]
     )
-    times, share = PLAINLY_WRONG
     for count in (count for count in RUNS if count <= most_runs):
         with np.errstate(all="ignore"):
             verdict = compare(expectation, evidence, got, count)
         if verdict.shares is None or (
-            (verdict.shares > times).mean() > share and not (runs.has_decisions and count < 8)
+            (verdict.shares > PLAINLY_WRONG[count]).mean() > PLAIN_SHARE
+            and not (runs.has_decisions and count < 8)
         ):
             break
     return verdict

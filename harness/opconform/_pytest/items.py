@@ -9,6 +9,8 @@ from typing import Any
 
 import pytest
 
+from opconform._report.changes import kind_of, problem_of
+from opconform._run.baseline import Baseline
 from opconform._run.outcome import decide
 from opconform._run.session import Session
 from opconform._run.subject import Subject
@@ -17,17 +19,26 @@ from opconform._spec import Result, UsageError
 
 class ConformanceItem(pytest.Item):
     def __init__(
-        self, *, subject: Subject, check: str, runner: Callable[[], Session], **kwargs: Any
+        self,
+        *,
+        subject: Subject,
+        check: str,
+        runner: Callable[[], Session],
+        baseline: Baseline | None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.subject, self.check, self._runner = subject, check, runner
+        self._baseline = baseline
         # Travels with the test's report, since an xdist worker may be on another machine.
         self.parcel: dict[str, Any] | None = None
 
     def runtest(self) -> None:
         op, backend, dtype = self.subject.op, self.subject.backend, self.subject.dtype
+        key = op.name, backend.name, dtype, self.check
+        saved, unread = self._baseline.saved_cases(op, key) if self._baseline else ([], [])
         try:
-            result = self._runner().result(op, backend, dtype, self.check)
+            result = self._runner().result(op, backend, dtype, self.check, failed_before=saved)
         except UsageError as error:
             # No result, since a bad description or file says nothing about the backend.
             self.parcel = {"misuse": str(error)}
@@ -37,12 +48,17 @@ class ConformanceItem(pytest.Item):
             result = Result(op.name, backend.name, dtype, self.check)
             result.add("failed", traceback.format_exc(), cases=0)
         self.parcel = parcel_of(result)
+        if self._baseline:
+            self.parcel["record"] = self._baseline.compared(self.parcel["record"], unread)
         record = self.parcel["record"]
         reason = (
             result.message if result.status == "failed" else f"{result.status}: {result.message}"
         )
         if not decide([record], self.config.option.conform_require, whole=False).ok:
-            pytest.fail(reason, pytrace=False)
+            is_lost = kind_of(record) == "lost"
+            pytest.fail("compared in the baseline, and now " * is_lost + reason, pytrace=False)
+        if kind_of(record) == "old":
+            pytest.xfail(f"old: {problem_of(record)}")
         if result.status == "known_failure":
             pytest.xfail(reason)
         if result.status != "passed":

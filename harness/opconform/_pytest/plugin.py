@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import secrets
 from collections.abc import Generator
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -41,6 +43,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--conform-seed", type=int, metavar="N", help="default: 0, or a fresh one for nightly")
     add("--conform-report", metavar="DIR", help="write report.json, report.html and failures here")
     add("--conform-shard", metavar="I/N", help="run part I of N, for `opconform merge`")
+    add("--conform-baseline", metavar="REPORT.json", help="fail only for what is worse than there")
+    add("--conform-keep-going", action="store_true", help="run a check's cases after one fails")
     add("--conform-no-shrink", action="store_true", help="report each failure as it was found")
     add("--conform-unpinned", action="store_true", help="let known failures fail")
 
@@ -56,9 +60,9 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def pytest_sessionstart(session: pytest.Session) -> None:
     option = session.config.option
-    if any(getattr(option, f"conform_{name}") for name in (*_REPEATED, "report", "shard")) or (
-        option.conform_profile != "default"
-    ):
+    if any(
+        getattr(option, f"conform_{name}") for name in (*_REPEATED, "report", "shard", "baseline")
+    ) or (option.conform_profile != "default"):
         _run(session.config)
 
 
@@ -66,6 +70,8 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 def pytest_configure_node(node: Any) -> None:
     node.workerinput["conform_seed"] = node.config.stash[SEED]
     node.workerinput["conform_folder"] = str(node.config.invocation_params.dir)
+    if node.config.option.conform_baseline:  # The run may have replaced the file by now.
+        node.workerinput["conform_baseline"] = json.dumps(asdict(_run(node.config).baseline))  # type: ignore[arg-type]
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -82,6 +88,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     surroundings = item.stash[CHECKED] = Surroundings(
         config.option.conform_profile, config.stash[SEED]
     )
+    surroundings.keep_going = config.option.conform_keep_going
     if config.option.conform_report:
         surroundings.failure_folder = _run(config).failure_folder
     token = SURROUNDINGS.set(surroundings)

@@ -1,6 +1,7 @@
 """The state and hooks of a pytest run that has conformance tests."""
 
 import base64
+import json
 from collections.abc import Generator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +20,7 @@ from opconform._process import (
 from opconform._report.folder import clear_report
 from opconform._report.json_report import add_to_journal, start_journal, write_report
 from opconform._report.summary import summary_lines
+from opconform._run.baseline import Baseline
 from opconform._run.checks import CHECKS
 from opconform._run.failures import save_files
 from opconform._run.outcome import decide
@@ -27,12 +29,13 @@ from opconform._run.session import Session
 from opconform._run.settings import FAILURE_FOLDER, PROFILES, Settings
 from opconform._run.shards import Shard
 from opconform._run.spelling import unmatched_names
-from opconform._run.subject import Subject
-from opconform._spec import DTYPES, Operator, Record, UsageError, require_known
+from opconform._spec import DTYPES, Record, UsageError, require_known
 from opconform._spec.limits import require_valid_limits
 
 from .endings import fail_junit, interrupt_on_sigterm, remove_junit
 from .items import ConformanceItem, marked_operators, operators_of, shard_key
+from .repeats import HiddenRepeats
+from .selection import Selection
 
 BAD_USAGE = 2
 
@@ -40,6 +43,7 @@ BAD_USAGE = 2
 class Run:
     def __init__(self, config: pytest.Config, seed: int) -> None:
         self._config, self._option = config, config.option
+        self._selection = Selection(config)
         self._records: list[Record] = []
         self._problems: list[str] = []
         self.other_failures: list[str] = []
@@ -57,8 +61,7 @@ class Run:
             if is_main:
                 remove_junit(config)
                 interrupt_on_sigterm(config)
-            if is_main and self._report:
-                clear_report(self._report)
+            self.baseline = self._read_baseline(folder, is_main)
             require_valid_limits()
             require_known("profile", self._option.conform_profile, PROFILES)
             self._shard = Shard.parse(self._option.conform_shard or "1/1")
@@ -71,28 +74,35 @@ class Run:
             shrink=not self._option.conform_no_shrink,
             unpinned=self._option.conform_unpinned,
             failure_folder=self._report / "failures" if self._report else folder / FAILURE_FOLDER,
+            keep_going=self._option.conform_keep_going,
         )
+        config.pluginmanager.register(HiddenRepeats(config))
         if self._is_xdist_worker:
             claim_gpu(int(config.workerinput["workerid"].removeprefix("gw")))  # type: ignore[attr-defined]
         elif is_main and self._report:
             start_journal(self._report, self._description, self._registry.broken_plugins)
 
+    def _read_baseline(self, folder: Path, is_main: bool) -> Baseline | None:
+        """Also clears the report, which may be the baseline itself."""
+        sent = getattr(self._config, "workerinput", {}).get("conform_baseline")
+        path = self._option.conform_baseline and folder / self._option.conform_baseline
+        try:
+            return Baseline(**json.loads(sent)) if sent else Baseline.read(path) if path else None
+        finally:
+            if is_main and self._report:
+                clear_report(self._report)
+
     @property
     def _description(self) -> dict[str, Any]:
         option = self._option
-        chosen = {
-            x: getattr(option, f"conform_{x}") for x in ("operator", "backend", "dtype", "check")
-        }
-        words = [f"{kind} {name}" for kind, names in chosen.items() for name in sorted(set(names))]
-        words += [
-            f"-{flag} {x}" for flag, x in (("k", option.keyword), ("m", option.markexpr)) if x
-        ]
         return {
             "profile": option.conform_profile,
             "seed": self._settings.seed,
             "shard": list(self._shard),
             "required": option.conform_require,
-            "selection": ", ".join(words + ["unpinned"] * option.conform_unpinned) or "all",
+            "selection": str(self._selection),
+            "narrowing": self._selection.narrowing,
+            "baseline": option.conform_baseline or "",
         }
 
     def items(self, collector: pytest.Collector, name: str, suite: Suite) -> list[pytest.Item]:
@@ -103,36 +113,11 @@ class Run:
                 subject=subject,
                 check=check,
                 runner=self._runner,
+                baseline=self.baseline,
             )
             for op in suite.operators
-            if _selected(op.name, self._option.conform_operator)
-            for subject, check in self._tests(op)
+            for subject, check in self._selection.tests(self._registry, op)
         ]
-
-    def _tests(self, op: Operator) -> list[tuple[Subject, str]]:
-        """By dtype, so that backends share each case's reference.
-
-        Checks with slow imports come last, by when those have been made in the background.
-        """
-        option = self._option
-        backends = option.conform_backend and option.conform_backend + option.conform_require
-        is_nightly = option.conform_profile == "nightly" or option.conform_check
-        subjects = [
-            Subject(self._registry, op, backend, dtype)
-            for dtype in op.dtypes
-            if _selected(dtype, option.conform_dtype)
-            for backend in self._registry.backends.values()
-            if _selected(backend.name, backends)
-        ]
-        tests = [
-            (subject, check)
-            for subject in subjects
-            for check in subject.checks()
-            if _selected(check, option.conform_check)
-            and (is_nightly or not CHECKS[check].nightly_only)
-            and (option.conform_check or not CHECKS[check].only_by_name)
-        ]
-        return sorted(tests, key=lambda test: bool(CHECKS[test[1]].requires))
 
     @property
     def failure_folder(self) -> Path:
@@ -218,6 +203,12 @@ class Run:
         is_whole &= bool(self._records or option.conform_require)
         if session.shouldfail or session.shouldstop:
             self._problems.append("the run was stopped early")
+        elif (
+            self.baseline and self._shard.total == 1 and not (self._misused or self._is_interrupted)
+        ):
+            self._problems += self.baseline.missing(
+                self._records, self._selection.due_in(self.baseline)
+            )
         outcome = decide(self._records, option.conform_require, self._problems, whole=is_whole)
         self._problems = list(outcome.problems)
         fail_junit(self._config, self._problems)
@@ -277,7 +268,3 @@ class Run:
         ):
             for name in names:
                 require_known(kind, name, valid)
-
-
-def _selected(name: str, wanted: list[str]) -> bool:
-    return not wanted or name in wanted

@@ -4,7 +4,6 @@ import json
 import platform
 from collections.abc import Mapping
 from importlib.metadata import version
-from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +12,13 @@ from opconform._process import query_gpus
 from opconform._spec import UsageError, require_known
 from opconform._spec.results import STATUSES, Outcome, Record, Result
 
+from .changes import key_of
 from .folder import JOURNAL
 
 FORMAT = 1
 # Of a result. Early reports of this format lack them.
 LATER_KEYS = {"known_failures", "other_failures", "symptoms"}
 KILLED = "the run is incomplete: it was killed"
-_ORDER = itemgetter("op", "backend", "dtype", "check")
 
 
 def write_report(
@@ -29,7 +28,7 @@ def write_report(
 
     report = _report(outcome, run, broken_plugins)
     write_atomically(folder / "report.json", json.dumps(report, indent=1).encode())
-    page = render(report, sorted(outcome.failing, key=_ORDER))
+    page = render(report, sorted(outcome.failing, key=key_of))
     write_atomically(folder / "report.html", page.encode(errors="replace"))
     (folder / JOURNAL).unlink(missing_ok=True)
 
@@ -62,7 +61,7 @@ def _report(
         },
         "problems": list(outcome.problems),
         "broken_plugins": dict(broken_plugins),
-        "results": sorted(outcome.records, key=_ORDER),
+        "results": sorted(outcome.records, key=key_of),
     }
 
 
@@ -70,14 +69,14 @@ def has_report(folder: Path) -> bool:
     return (folder / "report.json").exists() or (folder / JOURNAL).exists()
 
 
-def read_report(folder: Path) -> dict[str, Any]:
-    """Its report.json or, where the run was killed, what its journal holds."""
-    path = folder / "report.json"
+def read_report(given: Path) -> dict[str, Any]:
+    """A report, or a folder's. Where the run was killed, what its journal holds."""
+    path = given / "report.json" if given.is_dir() else given
     try:
-        if path.exists():
+        if path.exists() or not path.with_name(JOURNAL).exists():
             report: dict[str, Any] = json.loads(path.read_bytes())
         else:
-            path = folder / JOURNAL
+            path = path.with_name(JOURNAL)
             report, *records = map(json.loads, path.read_bytes().split(b"\n")[:-1])
             report["results"] = records
         if report["format"] > FORMAT:

@@ -1,6 +1,8 @@
 """The report as one self-contained page."""
 
 import math
+import re
+import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,7 +11,9 @@ import jinja2
 
 from opconform._spec.results import STATUSES, Record
 
-from .summary import cell_status, cells
+from .changes import failures_of, kind_of, problem_of, recorded_change, sections
+from .faults import faults, symptom_words
+from .summary import cell_status, cells, is_all_old
 
 
 def render(report: Mapping[str, Any], failing: Sequence[Record]) -> str:
@@ -20,12 +24,22 @@ def render(report: Mapping[str, Any], failing: Sequence[Record]) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"status": cell_status, "corners": _corners, "share": _share}
+    environment.filters |= {"failures": failures_of, "symptoms": symptom_words, "change": kind_of}
+    environment.filters |= {"problem": problem_of, "all_old": is_all_old, "commands": _commands}
+    environment.filters |= {"files": _files}
+    old = [record for record in report["results"] if kind_of(record) == "old"]
+    groups = faults([*failing, *old])
+    changes = filter(None, map(recorded_change, report["results"]))
     grouped = cells(report["results"])
     counts = Counter(record["status"] for record in report["results"])
     return environment.get_template("report.html").render(
         report=report,
         cells=grouped,
         failing=failing,
+        groups=groups,
+        # By cell, the number of its first group.
+        faults={(x["op"], x["backend"]): i for i, (x, *_) in reversed(list(enumerate(groups)))},
+        changes=list(sections([x for x in changes if x.kind in ("fixed", "grown")])),
         # Users' names never become ids.
         anchors={key: f"cell-{number}" for number, key in enumerate(grouped)},
         operators=sorted({op for op, _ in grouped}),
@@ -35,6 +49,18 @@ def render(report: Mapping[str, Any], failing: Sequence[Record]) -> str:
         bar=_bar,
         first_index=_first_index,
     )
+
+
+def _commands(message: str, file: str) -> list[tuple[str, str]]:
+    """Each line that replays a failure, and its form for a report that has been moved."""
+    found = re.findall(r"^replay: (.*opconform replay .*)", message, re.MULTILINE)
+    path = rf"'[^']*{re.escape(file)}'|\S*{re.escape(file)}"
+    moved = shlex.quote(f"failures/{file}")
+    return [(line, re.sub(path, lambda _: moved, line)) for line in found]
+
+
+def _files(failure: Mapping[str, Any]) -> list[str]:
+    return list(failure.get("files") or [failure["file"]])
 
 
 def _corners(records: Sequence[Record]) -> list[tuple[str, int]]:

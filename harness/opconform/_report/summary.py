@@ -3,7 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from opconform._spec.results import COMPARED, STATUSES, Record
+from opconform._spec.results import COMPARED, FAILING, STATUSES, Record
+
+from .changes import kind_of, recorded_change, sections
+from .faults import fault_lines
 
 REASON_HEADINGS = {
     "known_failure": "Known failures",
@@ -38,6 +41,11 @@ def summary_lines(records: Sequence[Record]) -> Iterator[str]:
     rows += [[op, *(_cell(grouped.get((op, name))) for name in backends)] for op in operators]
     if records:  # With few operators, the table is narrower on its side.
         yield from table_lines(rows if len(operators) > 2 else list(zip(*rows)))
+    if failing := [record for record in records if record["status"] in FAILING]:
+        yield from ("", "Failures, by symptom:", *fault_lines(failing))
+    changes = [x for x in map(recorded_change, records) if x and x.kind != "old"]
+    for heading, changed in sections(changes):
+        yield from ("", f"{heading}, against the baseline:", *(f"  {x}" for x in changed))
     for status, heading in REASON_HEADINGS.items():
         if lines := list(_reason_lines(records, status)):
             yield from ("", f"{heading}:", *lines)
@@ -49,8 +57,15 @@ def _cell(records: Sequence[Record] | None) -> str:
     if not records:
         return ""
     status, cases = cell_status(records), sum(record["cases"] for record in records)
-    label = {"failed": "FAILED", "inconclusive": "INCONCLUSIVE"}.get(status, status)
-    return f"{label} {cases}" if status in COMPARED else label
+    if status in FAILING:
+        count = sum(record["status"] in FAILING for record in records)
+        label = "old failure" if is_all_old(records) else status.upper()
+        return f"{label} {count} of {len(records)} results, {cases} cases"
+    return f"{status} {cases}" if status in COMPARED else status
+
+
+def is_all_old(records: Iterable[Record]) -> bool:
+    return {kind_of(record) for record in records if record["status"] in FAILING} == {"old"}
 
 
 def _reason_lines(records: Sequence[Record], status: str) -> Iterator[str]:

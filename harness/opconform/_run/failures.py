@@ -12,6 +12,7 @@ from opconform._files import write_atomically
 from opconform._process import Died, Raised, Worker
 from opconform._spec import Case, DescriptionError, Failure, InvalidInput, NotRun, Results, Verdict
 from opconform._spec.arithmetic import coarser_arithmetics
+from opconform._spec.errors import describe_error
 from opconform._spec.requests import DoubleBackward
 from opconform._verdict import MOST_RUNS, Oracle, reference_results
 
@@ -55,8 +56,11 @@ class Investigation:
             verdict = self._with_advice(case, verdict)
         if confirmed and not is_slow:
             bench = Bench(subject, check, self.corpus, self.worker, verdict.symptom)
-            may_run = bool(case.choices) and self.settings.shrink
-            hints = find_hints(bench, Failed(case, verdict), found, may_run)
+            try:
+                hints = find_hints(bench, Failed(case, verdict), found, self.settings.shrink)
+            except Exception as error:  # The failure itself must not be lost.
+                note = f"there are no hints, since the search raised {describe_error(error)}"
+                verdict = replace(verdict, notes=(*verdict.notes, note))
         if case.name != "shrunk":
             verdict = replace(verdict, notes=(*verdict.notes, *remarks))
         self.worker.replace()

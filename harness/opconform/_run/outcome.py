@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
+from opconform._report.changes import kind_of
 from opconform._spec.results import FAILING, Outcome, Record
 
 
@@ -12,7 +13,7 @@ def decide(
     *,
     whole: bool = True,
 ) -> Outcome:
-    """How a run with these results ends.
+    """How a run with these results ends. Against a baseline, only what got worse fails it.
 
     Args:
         required: The backends that must compare something.
@@ -22,7 +23,8 @@ def decide(
     failing = [
         record
         for record in records
-        if record["status"] in FAILING
+        if (record["status"] in FAILING and kind_of(record) != "old")
+        or kind_of(record) == "lost"
         or (record["backend"] in required and record["status"] in ("built", "unavailable"))
     ]
     return Outcome(records, failing, [*problems, *(_gaps(records, required) if whole else ())])

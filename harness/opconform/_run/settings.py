@@ -30,6 +30,7 @@ class Surroundings:
     profile: str = "default"
     seed: int = 0
     failure_folder: Path = FAILURE_FOLDER
+    keep_going: bool = False
     reports: list[Any] = field(default_factory=list)
 
 

@@ -9,10 +9,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from opconform._report.changes import failures_of
 from opconform._report.json_report import has_report, read_report, write_report
 from opconform._spec import Outcome, UsageError
 
+from .baseline import Baseline
 from .outcome import decide
+
+NO_REPLAY = "its shard had no baseline"
 
 
 class Shard(NamedTuple):
@@ -31,7 +35,9 @@ class Shard(NamedTuple):
         return zlib.crc32(key.encode()) % self.total == self.number - 1
 
 
-def merge_reports(folders: Sequence[Path], target: Path) -> Outcome:
+def merge_reports(
+    folders: Sequence[Path], target: Path, baseline: Baseline | None = None
+) -> Outcome:
     """Writes the report of the whole run into `target`, with the failures of all its shards."""
     # A shard that never started leaves nothing. That is a missing shard, and no bad usage.
     found = list(filter(has_report, folders))
@@ -43,11 +49,15 @@ def merge_reports(folders: Sequence[Path], target: Path) -> Outcome:
     problems += _shard_problems(environments)
     problems += [problem for report in reports for problem in report["problems"]]
     problems += [
-        f"{folder} lacks the saved failure {record['failure']['file']}"
+        f"{folder} lacks the saved failure {failure['file']}"
         for folder, report in zip(found, reports)
         for record in report["results"]
-        if record["failure"] and not (folder / "failures" / record["failure"]["file"]).exists()
+        for failure in failures_of(record)
+        if not (folder / "failures" / failure["file"]).exists()
     ]
+    if baseline:  # A shard that had it too knows more, since it ran the saved failures.
+        records = [x if "change" in x else baseline.compared(x, [NO_REPLAY]) for x in records]
+        problems += baseline.missing(records, lambda record: True)
     outcome = decide(records, required, problems)
     if outcome.failing:
         count = f"{len(outcome.failing)} of {len(records)} results fail"

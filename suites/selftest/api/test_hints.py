@@ -104,3 +104,21 @@ def test_a_second_fault_does_not_hide_behind_the_first():
 def test_one_fault_stays_one_kind():
     (result,) = check(lambda y, *_: 0.75 * y, keep_going=True).results
     assert [x.cases for x in result.failures] == [result.counts["failed"]]
+
+
+def test_any_values_can_be_looked_at():
+    import numpy as np
+
+    from opconform._run.hints.looks import Mismatch, value_hint
+    from opconform._run.hints.places import place_hint
+
+    rng, values = np.random.default_rng(0), [0, 1, -2, 3, 1e-310, 1e300, np.inf, -np.inf, np.nan]
+    for _ in range(300):
+        shape = rng.integers(1, 4, rng.integers(1, 4))
+        got, want, bounds = rng.choice(values, (3, *shape))
+        wrong = rng.random(shape) < 0.5
+        wrong.flat[0] = True
+        seen = [Mismatch(got, want, np.abs(bounds), wrong)] * 2
+        with np.errstate(all="ignore"):
+            hints = value_hint("y", "float32", seen), place_hint("y", seen)
+        assert all("y " in hint.text and "nan" not in hint.text for hint in hints if hint)

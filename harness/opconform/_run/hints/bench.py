@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -48,6 +48,21 @@ class Bench:
             return False
         return any(x.any() for x in self._corpus.oracle.outputs(case))
 
+    def mends(self, cases: Iterable[Case | None], least: int) -> bool:
+        """Whether at least so many of them pass, and none fails."""
+        passed = 0
+        for case in cases:
+            if self.passes(case):
+                passed += 1
+            elif (verdict := self._verdict(case)) and verdict.problem:
+                return False
+        return passed >= least
+
+    def survives(self, case: Case) -> bool:
+        """For invalid input, which has no right result."""
+        verdict = self._verdict(case)
+        return verdict is not None and not verdict.problem
+
     def fails(self, case: Case | None) -> bool:
         """In the same way as the case that is being explained."""
         return self._is_alike(self._verdict(case))
@@ -76,9 +91,8 @@ class Bench:
             return None
         if case.cotangent is None or shapes[0] == shapes[1]:
             return new
-        # A broadcast layout needs data that are constant along an axis.
-        layouts = {n: x for n, x in case.layouts.items() if n in case.inputs or x != "broadcast"}
-        new = replace(new, layouts=layouts)
+        if any(case.layouts.get(name) == "broadcast" for name in case.cotangent_tensors):
+            return None  # A new cotangent could not have that layout.
         return self._corpus.with_cotangent(new, list(case.later_cotangents))
 
     def passes_in(self, dtype: str, case: Case) -> bool:

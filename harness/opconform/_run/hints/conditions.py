@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from opconform._spec import Attribute, Case, Guarded, cast, dtype_name, is_float, widen
+from opconform._spec import Attribute, Case, Export, Guarded, cast, dtype_name, is_float, widen
 from opconform._spec.operator import REQUIRED
 
 from .bench import Bench, Failed, Hint
 
 CONFIRMING_CASES = 3
 MOST_VALUES = 5
+MOST_CHANCE = 0.02  # That failed cases share a corner by luck.
 WIDER = {"float16": "float32", "bfloat16": "float32", "float32": "float64"}
 LARGE, SMALL = 30, 1e-3
 
@@ -20,6 +21,14 @@ LARGE, SMALL = 30, 1e-3
 def calling_hints(bench: Bench, case: Case) -> tuple[list[Hint], Case]:
     """About how the kernel is called. Also gives the case without what it does not depend on."""
     hints = []
+    if Export.of(case):
+        steps = [replace(x, options={}, history=()) for x in (*case.history, case)]
+        if not bench.mends(steps, 1):
+            return [], case
+        hints.append(Hint("only once exported: the kernel itself passes"))
+        if case.history and bench.mends((replace(x, history=()) for x in (*case.history, case)), 2):
+            hints.append(Hint("passes if it is exported for the very inputs that it is run on"))
+        return hints, case
     if case.history:
         if bench.passes(alone := replace(case, history=())):
             return [Hint("only after earlier calls: it passes as the first call")], case
@@ -52,7 +61,7 @@ def other_values(bench: Bench, spec: Attribute, value: Any) -> list[Any]:
         found += [value[::-1], [0] * len(value), [1] * len(value)]
     elif isinstance(value, int | float) and not spec.choices:
         found += map(type(value), (0, 1, value - 1, value + 1) if spec.type is int else (0, 1))
-    elif not spec.choices:
+    elif not spec.choices and isinstance(value, str):
         found += [case[spec.name] for case in bench.sample[0]]
     distinct = {repr(x): x for x in found if x != value}
     return list(distinct.values())[:MOST_VALUES]
@@ -63,23 +72,26 @@ def attribute_hints(bench: Bench, case: Case, others: Sequence[Failed]) -> Itera
     for spec in bench.subject.op.attrs:
         name, value = spec.name, case[spec.name]
 
-        def passes(other: Any, cases: Sequence[Case], name: str = name) -> bool:
-            return all(bench.passes(bench.changed(x, attrs={name: other})) for x in cases)
+        def mends(other: Any, cases: Sequence[Case], least: int, name: str = name) -> bool:
+            return bench.mends((bench.changed(x, attrs={name: other}) for x in cases), least)
 
-        values = other_values(bench, spec, value)
-        mending = [x for x in values if passes(x, [case])]
-        witnesses = [failed.case for failed in others[:CONFIRMING_CASES]]
+        # Most other numbers mend a case only by making it trivial.
+        is_option = isinstance(value, bool | str)
+        values = [
+            x for x in other_values(bench, spec, value) if is_option or x in (0, spec.default)
+        ]
+        cases = [case, *(failed.case for failed in others[: 2 * CONFIRMING_CASES])]
         general = [
             x
-            for x in mending
-            if all(failed.case[name] != x for failed in others) and passes(x, witnesses)
+            for x in values
+            if all(failed.case[name] != x for failed in others)
+            and mends(x, cases, CONFIRMING_CASES + 1)
         ]
-        is_option = isinstance(value, bool | str)
-        if general and len(witnesses) == CONFIRMING_CASES:
-            is_only = is_option and general == values and all(x[name] == value for x in witnesses)
+        if general:
+            is_only = is_option and general == values and all(x[name] == value for x in cases)
             lead = f"only with {name}={value!r}: it passes" if is_only else "passes"
-        elif is_option and mending and passes(mending[0], witnesses[:1]):
-            lead, general = "this case passes", mending[:1]
+        elif is_option and (general := [x for x in values if mends(x, cases[:2], 2)][:1]):
+            lead = "this case passes"
         else:
             continue
         yield Hint(
@@ -107,6 +119,32 @@ def data_hints(bench: Bench, case: Case, others: Sequence[Failed]) -> Iterator[H
             if all(map(bench.passes, mended)):
                 yield Hint(f"passes when {name} {words}")
                 break
+
+
+def wild_hints(bench: Bench, case: Case) -> Iterator[Hint]:
+    """For a crash on input that has no right result."""
+    for name, x in case.inputs.items():
+        if is_float(x) and np.isnan(wide := widen(x)).any():
+            tamed = case.with_values(**{name: np.where(np.isnan(wide), 0, wide)})
+            if bench.survives(tamed):
+                yield Hint(f"passes when {name} has no NaN")
+
+
+def corner_hints(bench: Bench, others: Sequence[Failed]) -> Iterator[Hint]:
+    """Names what the generator says all the failed cases have, if few others have it."""
+    passed = bench.sample[0]
+    counts = {
+        corner: sum(corner in x.corners for x in passed)
+        for corner in others[0].case.corners
+        if all(corner in failed.case.corners for failed in others)
+    }
+    if corner := min(counts, key=counts.__getitem__, default=None):
+        share = (counts[corner] + len(others)) / (len(passed) + len(others))
+        if share ** (len(others) - 1) < MOST_CHANCE:
+            yield Hint(
+                f"all {len(others)} failed cases that were tried have the corner {corner}, "
+                f"and {counts[corner]} of the {len(passed)} that pass"
+            )
 
 
 def _peak(x: Any) -> float:

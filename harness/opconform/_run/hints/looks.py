@@ -57,6 +57,8 @@ def value_hint(name: str, dtype: str, seen: Sequence[Mismatch]) -> Hint | None:
             look is _constant or any(x.is_telling for x in seen)
         ):
             text = min(common, key=lambda text: (len(text), text))
+            if "the size of" in text and sum(x.wrong.sum() for x in seen) < 16:
+                continue
             if look is _constant and sum(x.wrong.sum() for x in seen) < 2 and "NaN" not in text:
                 continue
 
@@ -87,7 +89,7 @@ def _factor(x: Mismatch) -> Iterator[str]:
     weights = np.where(x.wrong, np.abs(x.want) / (x.bounds + 1e-300), 0)
     best = np.unravel_index(np.nan_to_num(weights).argmax(), weights.shape)
     factor = x.got[best] / x.want[best]
-    if np.isfinite(factor) and factor:
+    if np.isfinite(factor) and factor and weights[best] > 1:
         fits = x.matches(factor * x.want, max(abs(factor), 1))
         # Enough digits to tell it from 1, and no more than the bound supports.
         digits = int(np.clip(2 - np.floor(np.log10(abs(factor - 1) + 1e-12)), 3, 12))
@@ -135,14 +137,21 @@ def _axis(axis: int, shape: Sequence[int]) -> str:
 
 def _rounding(dtype: str) -> Look:
     def look(x: Mismatch) -> Iterator[str]:
-        finite = np.isfinite(x.want)
+        finite = np.isfinite(x.want) & np.isfinite(x.got)
         error, size = (np.abs(y[finite]).max(initial=0) for y in (x.got - x.want, x.want))
+        # Rounding spoils many elements, and makes some larger and others smaller.
+        larger = (np.abs(x.got) > np.abs(x.want))[x.wrong]
+        is_noise = x.wrong.mean() > 0.3 and (larger.size < 8 or 0.1 < larger.mean() < 0.9)
         for narrow, words in ROUNDINGS.items():
-            if dtype in FLOATS and unit_roundoff(narrow) > unit_roundoff(dtype):
-                unit = unit_roundoff(narrow) * size
-                if (cast(x.got, narrow) == x.got).all() and error <= 2 * unit:
+            unit = unit_roundoff(narrow) * size
+            if (
+                dtype in FLOATS
+                and unit_roundoff(narrow) > unit_roundoff(dtype)
+                and error <= 2 * unit
+            ):
+                if (cast(x.got, narrow) == x.got).all():
                     yield f"{{}} is rounded to {narrow}"
-                if error <= 2 * unit and (error > unit / 16 or not x.is_telling):
+                if is_noise and error > unit / 16:
                     yield f"the error of {{}} is the size of {words} rounding"
 
     return look

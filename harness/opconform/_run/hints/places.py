@@ -12,7 +12,16 @@ from .looks import Mismatch
 
 # The largest chance that each case's fault would lie there anyway, for all cases together.
 MOST_CHANCE = 0.01
-BLOCKS = (2, 4, 8, 16, 32, 64, 128, 256)
+BLOCKS = (
+    256,
+    128,
+    64,
+    32,
+    16,
+    8,
+    4,
+    2,
+)  # Of those that fit equally well, the largest claims least.
 
 
 def place_hint(name: str, seen: Sequence[Mismatch]) -> Hint | None:
@@ -28,7 +37,7 @@ def place_hint(name: str, seen: Sequence[Mismatch]) -> Hint | None:
         )
     }
     best = min(chances, key=chances.__getitem__, default=None)
-    if best is None or chances[best] > MOST_CHANCE:
+    if best is None or len(seen) < 2 or chances[best] > MOST_CHANCE:
         return None
     return Hint(f"{name} is wrong only {best}")
 

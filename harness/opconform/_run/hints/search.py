@@ -4,12 +4,31 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from opconform._spec import Case, Guarded, InvalidInput, Model, UsageError, widen
+from opconform._backends.buffers import poison
+from opconform._spec import (
+    Case,
+    Export,
+    Guarded,
+    Invalid,
+    InvalidInput,
+    Model,
+    UsageError,
+    dtype_name,
+    widen,
+)
 from opconform._spec.requests import asks_only_for
 from opconform._verdict import reference_results
 
 from .bench import Bench, Failed, Hint
-from .conditions import attribute_hints, calling_hints, data_hints, dtype_hints, other_values
+from .conditions import (
+    attribute_hints,
+    calling_hints,
+    corner_hints,
+    data_hints,
+    dtype_hints,
+    other_values,
+    wild_hints,
+)
 from .extents import extent_hints
 from .looks import Mismatch, value_hint
 from .places import place_hint
@@ -23,9 +42,13 @@ def find_hints(bench: Bench, small: Failed, found: Failed, may_run: bool) -> lis
     case = small.case
     if isinstance(bench.subject.op, Model) or case.size > LARGEST_SEEN:
         return []
-    may_run &= asks_only_for(case, Guarded) and case.size <= LARGEST_CHANGED
+    may_run &= case.size <= LARGEST_CHANGED
     with np.errstate(all="ignore"):
-        if not may_run:
+        if may_run and Invalid.of(case):
+            return list(wild_hints(bench, case))
+        if may_run and Export.of(case):  # Exports are too slow for more.
+            return [*_other_attribute(bench, [small, found]), *calling_hints(bench, case)[0]]
+        if not (may_run and case.choices and asks_only_for(case, Guarded)):
             return list(_looks([small], [small]))
         others = [found, *(x for x in bench.sample[1] if x.case.name != found.case.name)]
         hints, case = calling_hints(bench, case)
@@ -34,6 +57,7 @@ def find_hints(bench: Bench, small: Failed, found: Failed, may_run: bool) -> lis
             hints += dtype_hints(bench, case)
             hints += extent_hints(bench, case, others)
             hints += data_hints(bench, case, others)
+            hints += corner_hints(bench, others)
         alike = [x for x in others if all(hint.fits(x) for hint in hints)][:SEEN_CASES]
         failures = [small, *(x for x in alike if x.case is not small.case)]
         return [*_other_attribute(bench, failures), *_looks(failures, [small, found]), *hints]
@@ -46,17 +70,30 @@ def _mismatches(failures: Sequence[Failed]) -> list[Mismatch]:
 
 
 def _looks(failures: Sequence[Failed], own: Sequence[Failed]) -> Iterator[Hint]:
-    """Where two faults mix, a pattern may show only in the failure's `own` cases."""
+    """Where two faults mix, a pattern may show only in the failure's `own` cases.
+
+    Those are too few to tell rounding from a small fault, so they are given no dtype.
+    """
     name, dtype = str(failures[0].verdict.wrong_tensor), failures[0].case.dtype
     if not (seen := _mismatches(failures)):
         return
     first = _mismatches(own)
-    if hint := value_hint(name, dtype, seen):
+    if all(map(_holds_poison, failures)):
+        yield Hint(f"the wrong elements of {name} hold the poison: unwritten, or read from outside")
+    elif hint := value_hint(name, dtype, seen):
         yield hint
-    elif any(x.is_telling for x in first) and (hint := value_hint(name, dtype, first)):
+    elif any(x.is_telling for x in first) and (hint := value_hint(name, "", first)):
         yield Hint(f"in the first case that failed, {hint.text}", hint.fits)
     if hint := place_hint(name, seen):
         yield hint
+
+
+def _holds_poison(failed: Failed) -> bool:
+    guarded, x, got = Guarded.of(failed.case), Mismatch.of(failed), failed.verdict.got
+    if guarded is None or x is None or got is None:
+        return False
+    value = np.full(x.wrong.sum(), poison(dtype_name(got), guarded.guard), np.float64)
+    return np.array_equal(x.got[x.wrong], value, equal_nan=True)
 
 
 def _other_attribute(bench: Bench, failures: Sequence[Failed]) -> Iterator[Hint]:

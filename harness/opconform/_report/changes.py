@@ -1,0 +1,120 @@
+"""What has changed between the results of two runs."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from opconform._spec.results import CRASH, FAILING, WRONG_GRADIENTS, WRONG_VALUES, Record
+
+key_of = itemgetter("op", "backend", "dtype", "check")
+HEADINGS = {
+    "new": "New failures",
+    "other": "Failing in another way",
+    "lost": "No longer compared",
+    "grown": "Passing, with a larger error",
+    "fixed": "Fixed",
+    "old": "Old failures",
+}
+WORSE = ("new", "other", "lost")
+# Another seed can double a share by chance.
+MARKED_GROWTH, LEAST_GROWN_SHARE = 4, 0.1
+# Early reports do not name the symptom, so it is read from the first words of the problem.
+_EARLY_SYMPTOMS = {
+    r"grad_\w+\[.*\]: got ": WRONG_GRADIENTS,
+    r"\w+ has (shape|rank) ": "a wrong shape",
+    r"\w+ has dtype ": "a wrong dtype",
+    r"raised ([\w.]+)": r"the error \1",
+    r"crashed": CRASH,
+    r"hung|ran out of memory": "too long or large a call",
+    r"modified its|wrote ": "a broken rule",
+}
+
+
+class Change(NamedTuple):
+    """Of one result. `kind` is one of the HEADINGS."""
+
+    kind: str
+    key: tuple[str, ...]
+    detail: str
+
+    def __str__(self) -> str:
+        op, backend, dtype, check = self.key
+        return f"{op} on {backend}, {check} in {dtype}: {self.detail}"
+
+
+def failures_of(record: Record) -> list[Mapping[str, Any]]:
+    return [record["failure"], *record.get("other_failures", ())] if record["failure"] else []
+
+
+def problem_of(record: Record) -> str:
+    """In one line. A traceback has its point in the last."""
+    text = record["failure"]["problem"] if record["failure"] else record["message"]
+    lines = text.strip().splitlines() or [record["status"]]
+    return str(lines[-1] if text.startswith("Traceback") else lines[0])
+
+
+def symptoms_of(record: Record) -> set[str]:
+    """The ways in which a result fails. Numbers are left out, since they follow the seed."""
+    if record["status"] != "failed":
+        return {record["status"]} & set(FAILING)
+    if not record["failure"]:
+        return {re.sub(r"\d+", "N", problem_of(record))}
+    if "symptoms" in record:
+        return set(record["symptoms"])
+    problem = re.sub(r"^in call \d+ of \d+, ", "", problem_of(record))
+    found = ((re.match(words, problem), name) for words, name in _EARLY_SYMPTOMS.items())
+    return {next((match.expand(name) for match, name in found if match), WRONG_VALUES)}
+
+
+def change_of(old: Record | None, new: Record) -> Change | None:
+    key, before, now = key_of(new), symptoms_of(old) if old else set(), symptoms_of(new)
+    if now - before and before:
+        words = f"it gives {', '.join(sorted(now - before))}, and gave {', '.join(sorted(before))}"
+        return Change("other", key, f"{words}: {problem_of(new)}")
+    if now:
+        return Change("old" if before else "new", key, problem_of(new))
+    if old is None:
+        return None
+    if (old["cases"] and not new["cases"]) or old["status"] == "built" != new["status"] != "passed":
+        return Change("lost", key, f"it is {new['status']}: {problem_of(new)}")
+    if before:
+        is_pinned = new["status"] == "known_failure"
+        return Change("fixed", key, "it is a known failure now" if is_pinned else new["status"])
+    least = max(MARKED_GROWTH * old["worst_share"], LEAST_GROWN_SHARE)
+    if old["counts"].get("passed") and new["worst_share"] >= least:
+        shares = f"{old['worst_share']:.2g} to {new['worst_share']:.2g}"
+        return Change("grown", key, f"from {shares} of its bound")
+    return None
+
+
+def absences(old: Sequence[Record], new: Sequence[Record]) -> list[Change]:
+    keys = set(map(key_of, new))
+    gone = (x for x in old if key_of(x) not in keys and (x["cases"] or x["status"] == "built"))
+    return [Change("lost", key_of(record), "it was not run") for record in gone]
+
+
+def changes_between(old: Sequence[Record], new: Sequence[Record]) -> list[Change]:
+    earlier = {key_of(record): record for record in old}
+    found = (change_of(earlier.get(key_of(record)), record) for record in new)
+    return [*filter(None, found), *absences(old, new)]
+
+
+def with_change(record: Record, change: Change | None) -> Record:
+    """A result of a run with a baseline says how it differs from that."""
+    return {**record, "change": change and {"kind": change.kind, "detail": change.detail}}
+
+
+def recorded_change(record: Record) -> Change | None:
+    found = record.get("change")
+    return Change(found["kind"], key_of(record), found["detail"]) if found else None
+
+
+def kind_of(record: Record) -> str | None:
+    return change.kind if (change := recorded_change(record)) else None
+
+
+def sections(changes: Sequence[Change]) -> Iterator[tuple[str, list[str]]]:
+    for kind, heading in HEADINGS.items():
+        if lines := [str(change) for change in sorted(changes) if change.kind == kind]:
+            yield f"{heading} ({len(lines)})", lines
