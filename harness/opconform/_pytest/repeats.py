@@ -24,6 +24,7 @@ class HiddenRepeats:
             failed[:] = [x for x in failed if _parcel(x).get("record") not in repeats]
         return (yield)
 
+    @pytest.hookimpl(tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         failed = terminalreporter.stats.get("failed", [])
         if hidden := len(self._all) - len(failed):

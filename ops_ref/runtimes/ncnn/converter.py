@@ -17,7 +17,7 @@ UNCONVERTED = (
 # For each operator that it converts, inputs that no runtime can run.
 REFUSED: dict[str, dict[str, Any]] = {
     "expand": {"input": [1, 2], "shape": [3]},
-    "grid_sample": {"input": np.ones((1, 1, 0, 1)), "grid": [[[[0, 0]]]]},
+    "grid_sample": {"input": [[[[1]]]], "grid": [[[[0, 0, 0]]]]},
     "instance_norm": {"input": [[1]], "weight": [1], "bias": [0]},
     "interpolate": {"input": [[[[1]]]], "size": [2, 2], "scale_factor": [2.0, 2.0]},
     "tensor_slice": {"input": [1], "starts": [0], "ends": [1], "axes": [1]},

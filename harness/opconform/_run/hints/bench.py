@@ -58,8 +58,16 @@ class Bench:
                 return False
         return passed >= least
 
+    def varies(self, failed: Failed) -> bool:
+        """Whether other calls on the same input give other wrong values."""
+        first, again = failed.verdict.got, (self._verdict(failed.case) for _ in range(2))
+        results = (x.got for x in again if x and x.wrong_tensor == failed.verdict.wrong_tensor)
+        return first is not None and any(
+            x is not None and x.tobytes() != first.tobytes() for x in results
+        )
+
     def survives(self, case: Case) -> bool:
-        """For invalid input, which has no right result."""
+        """Whether it runs and does not fail, even if its results tell little."""
         verdict = self._verdict(case)
         return verdict is not None and not verdict.problem
 

@@ -23,10 +23,11 @@ def calling_hints(bench: Bench, case: Case) -> tuple[list[Hint], Case]:
     hints = []
     if Export.of(case):
         steps = [replace(x, options={}, history=()) for x in (*case.history, case)]
-        if not bench.mends(steps, 1):
+        if not all(map(bench.survives, steps)):
             return [], case
         hints.append(Hint("only once exported: the kernel itself passes"))
-        if case.history and bench.mends((replace(x, history=()) for x in (*case.history, case)), 2):
+        alone = (replace(x, history=()) for x in (*case.history, case))
+        if case.history and all(map(bench.survives, alone)):
             hints.append(Hint("passes if it is exported for the very inputs that it is run on"))
         return hints, case
     if case.history:

@@ -83,6 +83,8 @@ def _constant(x: Mismatch) -> Iterator[str]:
         yield "the wrong elements of {} are infinite"
     elif (got == 0).all():
         yield "the wrong elements of {} are 0"
+    elif (x.want[x.wrong] == 0).all():
+        yield "{} is wrong only where it should be 0"
 
 
 def _factor(x: Mismatch) -> Iterator[str]:

@@ -52,6 +52,10 @@ def find_hints(bench: Bench, small: Failed, found: Failed, may_run: bool) -> lis
             return list(_looks([small], [small]))
         others = [found, *(x for x in bench.sample[1] if x.case.name != found.case.name)]
         hints, case = calling_hints(bench, case)
+        if bench.varies(small):
+            hints.append(
+                Hint("its values differ from call to call, as unwritten memory or a race does")
+            )
         if not case.history:
             hints += attribute_hints(bench, case, others)
             hints += dtype_hints(bench, case)
