@@ -1,6 +1,8 @@
 """The pytest plugin in other people's projects."""
 
 import contextlib
+import json
+import re
 import socket
 import subprocess
 import sys
@@ -124,8 +126,7 @@ def test_workers_that_share_no_folder_give_the_serial_result(pytester, tmp_path,
 
     def results():
         """Less the replay lines, which name the worker's own copy of the test module."""
-        found = read_results(report)
-        return [r | {"message": r["message"].split("replay:")[0], "reasons": None} for r in found]
+        return re.sub(r'replay: [^"]*', "", json.dumps(read_results(report)))
 
     def saved():
         return {path.name: path.read_bytes() for path in report.glob("failures/*.safetensors")}
@@ -138,6 +139,6 @@ def test_workers_that_share_no_folder_give_the_serial_result(pytester, tmp_path,
     assert result.ret == 1
     result.stdout.re_match_lines_random([r"\[gw0\].*(PASSED|FAILED)", r"\[gw1\].*(PASSED|FAILED)"])
     assert results() == serial
-    assert {r["status"] for r in serial} == {"passed", "failed"}
+    assert {r["status"] for r in json.loads(serial)} == {"passed", "failed"}
     assert saved() == serial_files != {}
     assert not [path for folder in folders for path in folder.glob("out")]

@@ -50,8 +50,10 @@ onload = () => {
   setTimeout(() => document.querySelector("pre").textContent = JSON.stringify({
     title: page.title, closed,
     opened: all(".cell").map((cell) => cell.checkVisibility()),
-    foreign: all("script, img, link, [src], [href]:not([href^='#'])").length,
+    foreign: all("script, img, link, [src], [href]:not([href^='#'], [href^='failures/'])").length,
     headings: shown("#matrix th"), matrix: shown("#matrix td"), cell: shown(".cell").at(-1),
+    target: all("#matrix a")[0].hash, first: "#" + all(".failure")[0].id,
+    files: all(".files a").map((link) => link.getAttribute("href")), commands: shown(".command"),
     failure: shown(".failure pre")[0], environment: shown("#environment")[0],
     heat: [...all(".heat")[0].rows].map((row) => [...row.querySelectorAll("td")].map(
       (cell) => frames[0].getComputedStyle(cell).backgroundColor)),
@@ -99,6 +101,10 @@ def test_the_page_shows_the_run_and_keeps_names_as_text(browser, cli, tmp_path, 
     assert f"Corners reached: {HOSTILE}" in seen["cell"]
     assert re.search(rf"unsupported\s+{re.escape(HOSTILE)}", seen["cell"])
     assert seen["failure"] == failed["message"]
+    assert seen["target"] == seen["first"]
+    assert seen["files"] == [f"failures/{failed['failure']['file']}"]
+    assert f"replay: {seen['commands'][0]}" in failed["message"]
+    assert f"replay {seen['files'][0]} " in seen["commands"][1]
     assert re.search(r"seed\s+4711", seen["environment"])
     assert "device" in seen["environment"]
     assert f"numpy {np.__version__}" in seen["environment"]

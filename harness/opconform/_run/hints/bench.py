@@ -14,7 +14,7 @@ from opconform._spec import Array, Case, InvalidInput, NotRun, UsageError, Verdi
 from ..checks import Check
 from ..subject import Subject
 
-SECONDS, SAMPLE_SECONDS = 4, 1.5
+SECONDS, SAMPLE_SECONDS = 5, 2
 SAMPLE_CASES, LARGEST_SAMPLED = 64, 2**15
 RUNS = 4  # With few reruns, a verdict errs towards failing. A hint rests on passes.
 

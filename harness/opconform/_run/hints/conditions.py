@@ -70,8 +70,12 @@ def other_values(bench: Bench, spec: Attribute, value: Any) -> list[Any]:
 
 def attribute_hints(bench: Bench, case: Case, others: Sequence[Failed]) -> Iterator[Hint]:
     """`others` fail alike, and the first is the case as it was found."""
+    cases = [case, *(failed.case for failed in others[: 2 * CONFIRMING_CASES])]
     for spec in bench.subject.op.attrs:
         name, value = spec.name, case[spec.name]
+
+        if _needs_unequal_entries(bench, cases, name):
+            yield Hint(f"passes when the entries of {name} are equal")
 
         def mends(other: Any, cases: Sequence[Case], least: int, name: str = name) -> bool:
             return bench.mends((bench.changed(x, attrs={name: other}) for x in cases), least)
@@ -81,7 +85,6 @@ def attribute_hints(bench: Bench, case: Case, others: Sequence[Failed]) -> Itera
         values = [
             x for x in other_values(bench, spec, value) if is_option or x in (0, spec.default)
         ]
-        cases = [case, *(failed.case for failed in others[: 2 * CONFIRMING_CASES])]
         general = [
             x
             for x in values
@@ -101,6 +104,13 @@ def attribute_hints(bench: Bench, case: Case, others: Sequence[Failed]) -> Itera
         )
 
 
+def _needs_unequal_entries(bench: Bench, cases: Sequence[Case], name: str) -> bool:
+    if not all(isinstance(x[name], list) and len(set(x[name])) > 1 for x in cases):
+        return False
+    equal = (bench.changed(x, attrs={name: [min(x[name])] * len(x[name])}) for x in cases)
+    return bench.mends(equal, CONFIRMING_CASES)
+
+
 def dtype_hints(bench: Bench, case: Case) -> Iterator[Hint]:
     if (wider := WIDER.get(case.dtype)) and bench.passes_in(wider, case):
         yield Hint(f"passes in {wider}")
@@ -109,8 +119,9 @@ def dtype_hints(bench: Bench, case: Case) -> Iterator[Hint]:
 def data_hints(bench: Bench, case: Case, others: Sequence[Failed]) -> Iterator[Hint]:
     """Each change of an input must mend the other failed cases too."""
     cases = [case, *(failed.case for failed in others[:CONFIRMING_CASES])]
-    for name in (name for name, x in case.inputs.items() if is_float(x) and x.size):
-        for words, (applies, mend) in _DATA_CHANGES.items():
+    for name, tensor in case.inputs.items():
+        changes = _DATA_CHANGES if is_float(tensor) else _INDEX_CHANGES
+        for words, (applies, mend) in changes.items():
             if not all(name in x.inputs and applies(widen(x[name])) for x in cases):
                 continue
             mended = (
@@ -169,4 +180,8 @@ _DATA_CHANGES: dict[str, tuple[Any, Any]] = {
         lambda x: len(np.unique(x)) < x.size or (x % 1 == 0).any(),
         _untied,
     ),
+}
+_INDEX_CHANGES: dict[str, tuple[Any, Any]] = {
+    "has no negative values": (lambda x: (x < 0).any(), lambda x: np.maximum(x, 0)),
+    "is kept below 100": (lambda x: (x >= 100).any(), lambda x: np.where(x > 0, x % 100, x)),
 }

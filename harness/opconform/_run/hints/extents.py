@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opconform._spec import Case
+from opconform._spec import Case, is_float
 
 from .bench import Bench, Failed, Hint
 
 MOST_TIES = 24  # Sets of equal axes that are tried, to find those that must change together.
+MOST_AXES = 8
 BLOCK = 64
 LARGEST_GROWN = 2**18
 TELLING_EXTENT = 8  # A smaller one may have stopped shrinking by chance.
@@ -30,6 +31,8 @@ def extent_hints(bench: Bench, case: Case, others: Sequence[Failed]) -> Iterator
     extents = {
         Axis(name, i - x.ndim): extent
         for name, x in case.inputs.items()
+        # A few integers may be a shape, and one more of them a huge result.
+        if is_float(x) or x.ndim > 1 or x.size > MOST_AXES or not x.size
         for i, extent in enumerate(x.shape)
     }
     done: set[Axis] = set()
@@ -45,9 +48,10 @@ def extent_hints(bench: Bench, case: Case, others: Sequence[Failed]) -> Iterator
 
 def _tie(bench: Bench, case: Case, axis: Axis, equal: Sequence[Axis]) -> list[Axis]:
     """The fewest axes that can change together. Growing shows it, where 1 would broadcast."""
-    sets = (x for n in range(len(equal) + 1) for x in itertools.combinations(equal, n))
+    sets = (x for n in range(1, len(equal) + 1) for x in itertools.combinations(equal, n))
     extent = axis.extent(case) or 0
-    for more in itertools.islice(sets, MOST_TIES):
+    batches = [x for x in equal if x.position == -case[x.name].ndim]
+    for more in itertools.islice(itertools.chain([(), batches], sets), MOST_TIES):
         if _Resizer(bench, case, [axis, *more]).at(extent + 1):
             return [axis, *more]
     return []

@@ -72,6 +72,12 @@ def value_hint(name: str, dtype: str, seen: Sequence[Mismatch]) -> Hint | None:
     return None
 
 
+def factor_hint(name: str, seen: Sequence[Mismatch]) -> Hint | None:
+    """The one pattern that a single case can show beyond doubt."""
+    is_whole = all(any(x.startswith("{} is") for x in _factor(mismatch)) for mismatch in seen)
+    return value_hint(name, "", seen) if is_whole and any(x.is_telling for x in seen) else None
+
+
 Look = Callable[[Mismatch], Iterator[str]]
 
 
@@ -91,7 +97,7 @@ def _factor(x: Mismatch) -> Iterator[str]:
     weights = np.where(x.wrong, np.abs(x.want) / (x.bounds + 1e-300), 0)
     best = np.unravel_index(np.nan_to_num(weights).argmax(), weights.shape)
     factor = x.got[best] / x.want[best]
-    if np.isfinite(factor) and factor and weights[best] > 1:
+    if 1e-4 < abs(factor) < 1e4 and abs(factor - 1) > 1e-6 and weights[best] > 1:
         fits = x.matches(factor * x.want, max(abs(factor), 1))
         # Enough digits to tell it from 1, and no more than the bound supports.
         digits = int(np.clip(2 - np.floor(np.log10(abs(factor - 1) + 1e-12)), 3, 12))
@@ -151,7 +157,7 @@ def _rounding(dtype: str) -> Look:
                 and unit_roundoff(narrow) > unit_roundoff(dtype)
                 and error <= 2 * unit
             ):
-                if (cast(x.got, narrow) == x.got).all():
+                if (cast(x.want, narrow) == x.got)[x.wrong].mean() > 0.9:
                     yield f"{{}} is rounded to {narrow}"
                 if is_noise and error > unit / 16:
                     yield f"the error of {{}} is the size of {words} rounding"

@@ -36,8 +36,10 @@ def place_hint(name: str, seen: Sequence[Mismatch]) -> Hint | None:
             for x, found in zip(seen, regions)
         )
     }
-    best = min(chances, key=chances.__getitem__, default=None)
-    if best is None or len(seen) < 2 or chances[best] > MOST_CHANCE:
+    # A region that is the whole tensor shows nothing.
+    shown = [x for x in chances if sum(not found[x].all() for found in regions) > 1]
+    best = min(shown, key=chances.__getitem__, default=None)
+    if best is None or chances[best] > MOST_CHANCE:
         return None
     return Hint(f"{name} is wrong only {best}")
 

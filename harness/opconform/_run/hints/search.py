@@ -30,7 +30,7 @@ from .conditions import (
     wild_hints,
 )
 from .extents import extent_hints
-from .looks import Mismatch, value_hint
+from .looks import Mismatch, factor_hint, value_hint
 from .places import place_hint
 
 LARGEST_CHANGED, LARGEST_SEEN = 2**18, 2**20
@@ -74,19 +74,15 @@ def _mismatches(failures: Sequence[Failed]) -> list[Mismatch]:
 
 
 def _looks(failures: Sequence[Failed], own: Sequence[Failed]) -> Iterator[Hint]:
-    """Where two faults mix, a pattern may show only in the failure's `own` cases.
-
-    Those are too few to tell rounding from a small fault, so they are given no dtype.
-    """
+    """Where two faults mix, a factor may show only in the failure's `own` cases."""
     name, dtype = str(failures[0].verdict.wrong_tensor), failures[0].case.dtype
     if not (seen := _mismatches(failures)):
         return
-    first = _mismatches(own)
     if all(map(_holds_poison, failures)):
         yield Hint(f"the wrong elements of {name} hold the poison: unwritten, or read from outside")
     elif hint := value_hint(name, dtype, seen):
         yield hint
-    elif any(x.is_telling for x in first) and (hint := value_hint(name, "", first)):
+    elif hint := factor_hint(name, _mismatches(own)):
         yield Hint(f"in the first case that failed, {hint.text}", hint.fits)
     if hint := place_hint(name, seen):
         yield hint
@@ -105,7 +101,8 @@ def _other_attribute(bench: Bench, failures: Sequence[Failed]) -> Iterator[Hint]
     name = failures[0].verdict.wrong_tensor
     pairs = [(x, Mismatch.of(x)) for x in failures if x.verdict.wrong_tensor == name]
     seen = [(x.case, mismatch) for x, mismatch in pairs if mismatch is not None]
-    if not any(mismatch.is_telling for _, mismatch in seen):
+    # In one case, another function may agree by chance.
+    if len({case.fingerprint for case, mismatch in seen if mismatch.is_telling}) < 2:
         return
     for spec in bench.subject.op.attrs:
         value = seen[0][0][spec.name]
