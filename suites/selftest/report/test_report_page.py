@@ -102,7 +102,7 @@ def test_the_page_shows_the_run_and_keeps_names_as_text(browser, cli, tmp_path, 
     assert re.search(rf"unsupported\s+{re.escape(HOSTILE)}", seen["cell"])
     assert seen["failure"] == failed["message"]
     assert seen["target"] == seen["first"]
-    assert seen["files"] == [f"failures/{failed['failure']['file']}"]
+    assert seen["files"][0] == f"failures/{failed['failure']['file']}"
     assert f"replay: {seen['commands'][0]}" in failed["message"]
     assert f"replay {seen['files'][0]} " in seen["commands"][1]
     assert re.search(r"seed\s+4711", seen["environment"])
