@@ -54,6 +54,13 @@ class _Moving(Disturbance):
         return moved.astype(np.float32) if x.dtype == np.float32 else moved
 
 
+class MarksMoved(_Moving):
+    """Moves only the values that a reference marks with `rounded`."""
+
+    def input(self, x: Array) -> Array:
+        return x
+
+
 _UNDISTURBED = ("float64", Disturbance())
 _run = ContextVar("run", default=_UNDISTURBED)
 

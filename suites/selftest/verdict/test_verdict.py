@@ -230,3 +230,24 @@ def test_partial_float16_sums_that_cancel_pass_where_they_are_declared():
     arguments = lambda x: x.sum(keepdims=True), x, got, "float16"
     assert verdict(*arguments, "16bit_throughout", accumulation=lambda case: 324).problem is None
     assert verdict(*arguments, "16bit_intermediates", accumulation=lambda case: 324).problem
+
+
+def test_a_marked_decision_may_go_either_way_where_the_steps_are_too_many(monkeypatch):
+    from opconform._verdict.steps import runs
+
+    monkeypatch.setattr(runs, "MOST_STEPS", 0)
+    op = Operator(
+        "pixel",
+        inputs=[Input("x")],
+        reference=lambda x: np.floor(rounded(x + 67)),
+        generator=lambda draw: {},
+    )
+    case = op.case("float16", x=[-0.028, *[0.5] * 99])
+    coarse = precision("16bit_throughout", "float16")
+
+    def problem(*first):
+        got = cast([*first, *[67] * (100 - len(first))], "float16")
+        return Oracle(op).judge(case, {"output": got}, coarse).problem
+
+    assert [problem(66), problem(67)] == [None, None]
+    assert problem(66, 72)

@@ -9,7 +9,7 @@ from opconform._spec import Array, Case, DescriptionError, InvalidInput, Precisi
 from opconform._spec.arithmetic import FLOAT32_ROUNDOFF
 
 from ..neighbours import magnitude
-from ..rounding import Disturbance, Move
+from ..rounding import Disturbance, MarksMoved, Move
 from .picks import Picks
 from .runs import ErrorRun, Recording, SideRun
 from .sizes import size_around
@@ -76,6 +76,8 @@ class Trace:
     def sides(self, number: int, wanted: Sequence[Array]) -> list[Array] | None:
         """The results with some close decisions taken the other way, or None if none was."""
         recording = self._recorded[0]
+        if not (recording.follows or self._case.exact):
+            return self._sides_of_marks(number, wanted)
         if self._case.exact or not recording.has_decisions:
             return None
         # Either slope is right at a kink, but a value at exactly 0 has only one side.
@@ -88,6 +90,13 @@ class Trace:
             # A step this coarse can carry a weight from 0 to 1 with no decision, as a jump would.
             twins = [np.where(clean == 0, clean, x) for x, clean in zip(twins, self.results)]
         return list(map(_jumped, wanted, self.results, results, twins))
+
+    def _sides_of_marks(self, number: int, wanted: Sequence[Array]) -> list[Array] | None:
+        """Without the steps no decision is seen, but a reference marks what goes into one."""
+        results = self._rerun(MarksMoved(Move(number, self._precision.step)))
+        if results is None or not any(map(np.any, map(_difference, results, self.results))):
+            return None
+        return list(map(_jumped, wanted, self.results, results, self.results))
 
     def allowed_picks(self, got: Sequence[Array]) -> list[Picks]:
         """Replaces the reference's picks with the kernel's, wherever those are as good."""
