@@ -25,8 +25,10 @@ def main():
     parser.add_argument("names", nargs="*", help="operators or faults; default: all")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("-n", type=int, default=2, help="processes")
+    parser.add_argument("--every", type=int, default=1, help="run only each Nth fault")
     options = parser.parse_args()
     faults = [f for f in all_faults() if not options.names or {f.op, f.name} & set(options.names)]
+    faults = faults[:: options.every]
     if not faults:
         parser.error("no fault has such a name or operator")
     jobs = [(fault.name, seed) for seed in options.seeds for fault in faults]

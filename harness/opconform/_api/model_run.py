@@ -15,6 +15,7 @@ from opconform._models.node_text import describe_node
 from opconform._models.remote import Remote
 from opconform._process import Died, Raised, WorkerType
 from opconform._run.checks.model import ModelCheck
+from opconform._run.failures import ADVICE
 from opconform._run.session import Session
 from opconform._run.settings import Settings
 from opconform._spec import (
@@ -142,7 +143,8 @@ class ModelRun:
             verdict = ModelOracle(self._op).judge(case, outputs, exactness)
             if verdict.problem:
                 blame = f"the {'export' if self.exported_from else 'graph'} is wrong"
-                return diagnosis.of_the_graph(self.reference, verdict.wrong_tensor, blame)
+                found = diagnosis.of_the_graph(self.reference, verdict.wrong_tensor, blame)
+                return replace(found, blames_the_graph=True)
             with contextlib.closing(
                 Remote(PartRunner(backend.adapter), self.worker_type)
             ) as runner:
@@ -163,7 +165,9 @@ def _with_finding(failure: Failure, finding: Finding, backend: str) -> Failure:
         command = ["opconform", "replay", str(folder), "--backend", backend]
         lines.append(f"replay: {shlex.join(command)}")
     problem, _, rest = failure.message.partition(f"\ncase {failure.case.name}: ")
-    message = "\n".join([problem, *lines, f"case {failure.case.name}: {rest}"])
+    # No arithmetic of a backend excuses a wrong graph.
+    said = [x for x in problem.splitlines() if not (finding.blames_the_graph and ADVICE in x)]
+    message = "\n".join([*said, *lines, f"case {failure.case.name}: {rest}"])
     return replace(
         failure, message=message, files=files, node=finding.node, node_shares=finding.shares
     )

@@ -27,6 +27,7 @@ class Finding:
     node: str | None = None
     part: Part | None = None  # A small model that shows the fault.
     shares: dict[str, float] = field(default_factory=dict)  # Error over bound, node by node.
+    blames_the_graph: bool = False
 
 
 class PartRunner:

@@ -24,7 +24,7 @@ from .subject import SELF_CHECK_ELEMENTS, Death, Subject
 
 SHRINK_SECONDS = 20
 SHRINKING_RUNS = 4  # A quick verdict while shrinking; what it finds is confirmed in full.
-ADVICE_RUNS = 8
+ADVICE, ADVICE_RUNS = "this case would pass with arithmetic", 8
 CONFIRMATIONS = 8
 
 
@@ -77,7 +77,7 @@ class Investigation:
             coarser = replace(subject, arithmetic=name)
             found = coarser.attempt(self.check, case, self.worker, oracle, ADVICE_RUNS)
             if isinstance(found, Verdict) and found.telling and not found.problem:
-                advice = f"this case would pass with arithmetic={name!r}, if the kernel uses that"
+                advice = f"{ADVICE}={name!r}, if the kernel uses that"
                 return replace(verdict, notes=(advice, *verdict.notes))
         return verdict
 

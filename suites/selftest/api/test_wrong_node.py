@@ -63,6 +63,7 @@ def test_a_node_that_differs_from_another_models(node, old, new):
     (failure,) = opconform.check_model(block(old, new), X, reference=block()).failures
     assert failure.node == node
     assert "the graph is wrong" in failure.message
+    assert "arithmetic" not in failure.message
     assert saved_names(failure) == [node]
     assert not passes_again(failure)
 
