@@ -26,8 +26,8 @@ def calling_hints(bench: Bench, case: Case) -> tuple[list[Hint], Case]:
         if not all(map(bench.survives, steps)):
             return [], case
         hints.append(Hint("only once exported: the kernel itself passes"))
-        alone = (replace(x, history=()) for x in (*case.history, case))
-        if case.history and all(map(bench.survives, alone)):
+        singly = (replace(x, history=()) for x in (*case.history, case))
+        if case.history and all(map(bench.survives, singly)):
             hints.append(Hint("passes if it is exported for the very inputs that it is run on"))
         return hints, case
     if case.history:
