@@ -83,6 +83,8 @@ def finding_lines(
     yield f"\n**{op.name}** ({versions}): {pin.reason}.\n\n```text\n{case}"
     # Some messages go on with paths and addresses of the machine that built the runtime.
     yield f"{outcome.problem.splitlines()[0][:150]}\n"
+    yield f"opconform run {op.name} --backend {backend.name} --check {pin.check} \\"
+    yield f"    --dtype {pin.dtype} --profile quick --no-shrink --unpinned"
     yield f"opconform replay {path.relative_to(DOCS.parent)} \\"
     yield f"    --backend {backend.name} --unpinned\n```"
 

@@ -8,7 +8,10 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs" / "findings.md").read_text().replace("\\\n", "")
-COMMANDS = [shlex.split(line) for line in re.findall(r"^opconform (.*)", PAGE, re.MULTILINE)]
+COMMANDS, RUNS = (
+    list(map(shlex.split, dict.fromkeys(re.findall(rf"^opconform ({name} .*)", PAGE, re.M))))
+    for name in ("replay", "run")
+)
 
 
 def test_every_saved_case_has_a_command():
@@ -21,3 +24,9 @@ def test_it_fails(words, cli, tmp_path):
     done = cli(*words)
     assert done.returncode == 1, done.stdout + done.stderr
     assert done.stdout.endswith("0 passed, 1 failed, 0 skipped\n"), done.stdout
+
+
+@pytest.mark.parametrize("words", RUNS, ids=lambda words: "-".join(words[1:8:2]))
+def test_a_run_fails(words, cli):
+    done = cli(*words)
+    assert (done.returncode, "Failures, by symptom" in done.stdout) == (1, True), done.stdout
