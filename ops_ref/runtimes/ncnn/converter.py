@@ -101,4 +101,23 @@ register(
         pinned={"input": [1, 2, 3], "starts": [1], "ends": [2]},
         versions=VERSIONS,
     ),
+    *(
+        KnownFailure(
+            PNNX,
+            "tensor_slice",
+            f"an end past 32 bits is cut to them, which gives {result}",
+            when=lambda case: any(2**31 <= end < 2**63 - 1 for end in case["ends"]),
+            pinned={"input": np.ones((2, width)), "starts": [1], "ends": [2**32 - 1], "axes": [1]},
+            versions=VERSIONS,
+        )
+        for width, result in ((3, "a shorter slice"), (2, "an empty slice and an error"))
+    ),
+    KnownFailure(
+        PNNX,
+        "tensor_slice",
+        "a start below -2^31 is cut to 32 bits, which can give an empty slice and an error",
+        when=lambda case: min(case["starts"], default=0) < -(2**31),
+        pinned={"input": np.ones((2, 3)), "starts": [-(2**32) - 1], "ends": [2], "axes": [1]},
+        versions=VERSIONS,
+    ),
 )
