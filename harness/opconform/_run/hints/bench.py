@@ -42,20 +42,15 @@ class Bench:
         self._symptom, self._deadline = symptom, time.monotonic() + SECONDS
 
     def passes(self, case: Case | None) -> bool:
-        """Not where every result is 0, since that hides most faults."""
-        verdict = self._verdict(case)
-        if case is None or verdict is None or verdict.problem or not verdict.telling:
-            return False
-        return any(x.any() for x in self._corpus.oracle.outputs(case))
+        return self._is_a_pass(case, self._verdict(case))
 
     def mends(self, cases: Iterable[Case | None], least: int) -> bool:
         """Whether at least so many of them pass, and none fails."""
         passed = 0
         for case in cases:
-            if self.passes(case):
-                passed += 1
-            elif (verdict := self._verdict(case)) and verdict.problem:
+            if (verdict := self._verdict(case)) and verdict.problem:
                 return False
+            passed += self._is_a_pass(case, verdict)
         return passed >= least
 
     def varies(self, failed: Failed) -> bool:
@@ -116,6 +111,12 @@ class Bench:
         first = cotangents.pop(subject.op.outputs[0].name, None)
         changes: dict[str, Any] = {"cotangent": first, "later_cotangents": cotangents}
         return other.passes(replace(case, dtype=dtype, inputs=wide.inputs, **changes))
+
+    def _is_a_pass(self, case: Case | None, verdict: Verdict | None) -> bool:
+        """Not where every result is 0, since that hides most faults."""
+        if case is None or verdict is None or verdict.problem or not verdict.telling:
+            return False
+        return any(x.any() for x in self._corpus.oracle.outputs(case))
 
     def _is_alike(self, verdict: Verdict | None) -> bool:
         return bool(verdict and verdict.problem and verdict.symptom == self._symptom)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opconform._spec import Attribute, Case, Export, Guarded, cast, dtype_name, is_float, widen
+from opconform._spec import Attribute, Case, Guarded, cast, dtype_name, is_float, widen
 from opconform._spec.operator import REQUIRED
 
 from .bench import Bench, Failed, Hint
@@ -18,18 +18,17 @@ WIDER = {"float16": "float32", "bfloat16": "float32", "float32": "float64"}
 LARGE, SMALL = 30, 1e-3
 
 
+def export_hints(bench: Bench, case: Case) -> Iterator[Hint]:
+    steps = [replace(x, history=()) for x in (*case.history, case)]
+    if all(bench.survives(replace(x, options={})) for x in steps):
+        yield Hint("only once exported: the kernel itself passes")
+        if case.history and all(map(bench.survives, steps)):
+            yield Hint("passes if it is exported for the very inputs that it is run on")
+
+
 def calling_hints(bench: Bench, case: Case) -> tuple[list[Hint], Case]:
     """About how the kernel is called. Also gives the case without what it does not depend on."""
     hints = []
-    if Export.of(case):
-        steps = [replace(x, options={}, history=()) for x in (*case.history, case)]
-        if not all(map(bench.survives, steps)):
-            return [], case
-        hints.append(Hint("only once exported: the kernel itself passes"))
-        singly = (replace(x, history=()) for x in (*case.history, case))
-        if case.history and all(map(bench.survives, singly)):
-            hints.append(Hint("passes if it is exported for the very inputs that it is run on"))
-        return hints, case
     if case.history:
         if bench.passes(alone := replace(case, history=())):
             return [Hint("only after earlier calls: it passes as the first call")], case

@@ -12,16 +12,8 @@ from .looks import Mismatch
 
 # The largest chance that each case's fault would lie there anyway, for all cases together.
 MOST_CHANCE = 0.01
-BLOCKS = (
-    256,
-    128,
-    64,
-    32,
-    16,
-    8,
-    4,
-    2,
-)  # Of those that fit equally well, the largest claims least.
+# Of those that fit equally well, the largest claims least.
+BLOCKS = (256, 128, 64, 32, 16, 8, 4, 2)
 
 
 def place_hint(name: str, seen: Sequence[Mismatch]) -> Hint | None:

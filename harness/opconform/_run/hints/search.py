@@ -26,6 +26,7 @@ from .conditions import (
     corner_hints,
     data_hints,
     dtype_hints,
+    export_hints,
     other_values,
     wild_hints,
 )
@@ -47,7 +48,7 @@ def find_hints(bench: Bench, small: Failed, found: Failed, may_run: bool) -> lis
         if may_run and Invalid.of(case):
             return list(wild_hints(bench, case))
         if may_run and Export.of(case):  # Exports are too slow for more.
-            return [*_other_attribute(bench, [small, found]), *calling_hints(bench, case)[0]]
+            return [*_other_attribute(bench, [small, found]), *export_hints(bench, case)]
         if not (may_run and case.choices and asks_only_for(case, Guarded)):
             return list(_looks([small], [small]))
         others = [found, *(x for x in bench.sample[1] if x.case.name != found.case.name)]
