@@ -94,3 +94,9 @@ def test_what_is_declared_unconverted_does_not_load(name):
     case = next(x for x in cases if all(tensor.size > 1 for tensor in x.inputs.values()))
     with pytest.raises(RuntimeError, match="does not load"):
         adapter.prepare(call, op, case)(case)
+
+
+def test_shape_is_not_converted_either():
+    """Its model loads, but is the input and nothing more."""
+    (failure,) = check("{ y = Shape(x) }", X, "(float[2, 3, 4] x) => (int64[3] y)").failures
+    assert "y has dtype float32, expected int64" in failure.message
