@@ -1,4 +1,4 @@
-"""Times our kernels beside torch's and torchvision's, on detection-sized float32 inputs.
+"""Times our kernels beside torch's and torchvision's, on float32 inputs of the sizes in models.
 
 Both sides are called through torch, as a model would call them, and take turns within one run.
 """
@@ -7,6 +7,8 @@ import argparse
 import statistics
 import sys
 import time
+import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,7 +18,6 @@ import torchvision
 
 import opconform
 
-MEAN_TARGET, WORST_TARGET = 1.0, 2.0
 LEAST_REPEATS, MOST_REPEATS = 3, 101
 # Both sides must compute the same thing. This is no test of conformance: opconform is.
 AGREEMENT = 1e-2
@@ -103,10 +104,75 @@ def instance_norm() -> Workload:
     )
 
 
-WORKLOADS = {
-    make.__name__: make
-    for make in (roi_align, roi_pool, nms, modulated_deform_conv2d, grid_sample, instance_norm)
+def rms_norm() -> Workload:
+    return Workload(
+        "4,096x4,096",
+        [learned(4096, 4096), learned(4096)],
+        lambda input, weight: torch.nn.functional.rms_norm(input, [4096], weight, 1e-6),
+    )
+
+
+def rotary_embedding() -> Workload:
+    def baseline(input: Any, cos: Any, sin: Any, positions: Any) -> Any:
+        (a, b), c, s = input.chunk(2, -1), cos[positions][:, None], sin[positions][:, None]
+        return torch.cat([c * a - s * b, s * a + c * b], -1)
+
+    angles = torch.rand(1024, 32)
+    return Workload(
+        "8 heads of 64 by 1,024 tokens",
+        [learned(1, 8, 1024, 64), angles.cos(), angles.sin(), torch.arange(1024)[None]],
+        baseline,
+    )
+
+
+def attention() -> Workload:
+    return Workload(
+        "8 heads of 64 by 1,024 tokens",
+        [learned(1, 8, 1024, 64) for _ in range(3)],
+        torch.nn.functional.scaled_dot_product_attention,
+    )
+
+
+def cross_entropy() -> Workload:
+    return Workload(
+        "512x32,000 classes",
+        [learned(512, 32_000), torch.randint(32_000, [512])],
+        torch.nn.functional.cross_entropy,
+    )
+
+
+def quantize_linear() -> Workload:
+    def baseline(input: Any, scale: Any) -> Any:
+        with warnings.catch_warnings(action="ignore"):  # It is deprecated.
+            return torch.quantize_per_tensor(input, scale.item(), 0, torch.qint8).int_repr()
+
+    inputs = [torch.randn(4096, 4096), torch.full((1, 1), 0.05)]
+    return Workload("4,096x4,096 to int8, one scale", inputs, baseline, {"block": [0, 0]})
+
+
+def dequantize_linear() -> Workload:
+    return Workload(
+        "4,096x4,096 from int8, a scale for each row",
+        [torch.randint(-128, 128, (4096, 4096), dtype=torch.int8), learned(4096, 1)],
+        torch.mul,
+        {"block": [1, 0]},
+    )
+
+
+# Each family has a target for the geometric mean of its ratios, and one for the largest.
+FAMILIES = {
+    "detection": (
+        (roi_align, roi_pool, nms, modulated_deform_conv2d, grid_sample, instance_norm),
+        1,
+        2,
+    ),
+    "transformer": (
+        (rms_norm, rotary_embedding, attention, cross_entropy, quantize_linear, dequantize_linear),
+        1.5,
+        4,
+    ),
 }
+WORKLOADS = {make.__name__: make for makers, _, _ in FAMILIES.values() for make in makers}
 
 
 def passes(name: str, workload: Workload, device: str) -> Iterator[tuple[str, list[Call]]]:
@@ -116,7 +182,8 @@ def passes(name: str, workload: Workload, device: str) -> Iterator[tuple[str, li
 
     def ours() -> torch.Tensor:
         result = kernel(*inputs, **workload.attrs)
-        return result[1] if name == "nms" else result  # torchvision gives only the indices.
+        # A baseline has one output: for nms the indices, and otherwise the first.
+        return result[name == "nms"] if isinstance(result, tuple) else result
 
     forwards = [ours, lambda: workload.baseline(*inputs)]
     yield "forward", forwards
@@ -139,7 +206,7 @@ def agree(ours: Any, theirs: Any) -> bool:
         return all(map(agree, ours, theirs))
     if ours.shape != theirs.shape:
         return False
-    return bool((ours - theirs).double().norm() <= AGREEMENT * theirs.double().norm())
+    return bool((ours.double() - theirs).norm() <= AGREEMENT * theirs.double().norm())
 
 
 def milliseconds(call: Call, device: str) -> float:
@@ -189,7 +256,7 @@ def main() -> None:
     print(f"torch {torch.__version__}, torchvision {torchvision.__version__}, {where}, ", end="")
     print(f"threads: {options.threads}")
     print(f"{'operator':24} {'pass':9} {'ours, ms':>9} {'theirs, ms':>11} {'ratio':>6}  input")
-    ratios = []
+    ratios: dict[str, list[float]] = defaultdict(list)
     for name in options.operators or WORKLOADS:
         torch.manual_seed(0)
         workload = WORKLOADS[name]()
@@ -197,11 +264,13 @@ def main() -> None:
             if not agree(*(call() for call in calls)):  # This warms both up, too.
                 sys.exit(f"{name}, {direction}: the two sides give different results")
             ours, theirs = medians(calls, options.device, options.seconds)
-            ratios.append(ours / theirs)
-            figures = f"{ours:9.2f} {theirs:11.2f} {ratios[-1]:6.2f}"
+            ratios[name].append(ours / theirs)
+            figures = f"{ours:9.2f} {theirs:11.2f} {ours / theirs:6.2f}"
             print(f"{name:24} {direction:9} {figures}  {workload.description}", flush=True)
-    print(f"geometric mean {statistics.geometric_mean(ratios):.2f} (target {MEAN_TARGET})")
-    print(f"largest ratio {max(ratios):.2f} (target {WORST_TARGET})")
+    for family, (makers, mean_target, worst_target) in FAMILIES.items():
+        if found := [ratio for make in makers for ratio in ratios[make.__name__]]:
+            mean = f"geometric mean {statistics.geometric_mean(found):.2f} (target {mean_target})"
+            print(f"{family}: {mean}, largest ratio {max(found):.2f} (target {worst_target})")
 
 
 if __name__ == "__main__":

@@ -60,6 +60,42 @@ def planes(rng):
     return {"input": input, "weight": rng.standard_normal(37), "bias": rng.standard_normal(37)}
 
 
+def tiles(rng, bias_shape, **attrs):
+    """Two blocks of queries, and two tiles of keys and a part of a third, in groups of heads."""
+    shapes = {"query": (2, 4, 70, 21), "key": (2, 2, 200, 21), "value": (2, 2, 200, 35)}
+    tensors = {name: rng.standard_normal(shape) for name, shape in shapes.items()}
+    return {**tensors, "bias": bias_shape and rng.standard_normal(bias_shape), **attrs}
+
+
+def rows(rng):
+    """Several batches of rows, the last of them short."""
+    input, residual = rng.standard_normal((2, 530, 523))
+    return {"input": input, "weight": rng.standard_normal(523), "residual": residual}
+
+
+def tokens(rng):
+    cos, sin = rng.standard_normal((2, 50, 19))
+    input, positions = rng.standard_normal((2, 5, 700, 41)), rng.integers(0, 50, (2, 700))
+    return {"input": input, "cos": cos, "sin": sin, "positions": positions}
+
+
+def logits(rng):
+    target = np.where(rng.random(100) < 0.2, -100, rng.integers(0, 2701, 100))
+    tensors = {"logits": rng.standard_normal((100, 2701)), "weight": rng.random(2701)}
+    return {**tensors, "target": target, "label_smoothing": 0.125}
+
+
+def grid(rng, input):
+    """Tiles that divide neither extent, and are longer than one piece of a sum."""
+    zero_point = rng.integers(-9, 9, (2, 3), np.int8)
+    return {
+        "input": input,
+        "scale": rng.uniform(1, 2, (2, 3)),
+        "zero_point": zero_point,
+        "block": [128, 600],
+    }
+
+
 LARGE = {
     "roi_align": [regions, lambda rng: regions(rng, pool_mode="max", sampling_ratio=2)],
     "roi_pool": [regions],
@@ -68,6 +104,16 @@ LARGE = {
     "deform_conv2d": [convolution],
     "modulated_deform_conv2d": [modulated_convolution],
     "instance_norm": [planes],
+    "attention": [
+        lambda rng: tiles(rng, None),
+        lambda rng: tiles(rng, (2, 1, 70, 200), causal="bottom_right", window=150, softcap=3.0),
+        lambda rng: tiles(rng, (1, 4, 1, 200), causal="top_left"),
+    ],
+    "rms_norm": [rows],
+    "rotary_embedding": [tokens],
+    "cross_entropy": [logits],
+    "quantize_linear": [lambda rng: grid(rng, rng.uniform(-250, 250, (200, 1400)))],
+    "dequantize_linear": [lambda rng: grid(rng, rng.integers(-128, 128, (200, 1400), np.int8))],
 }
 LIBRARIES = {
     "portable": opconform.NativeLibrary(LIBRARY, portable=True, threads=THREADS),

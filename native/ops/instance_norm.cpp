@@ -1,5 +1,7 @@
 #include "instance_norm.hpp"
 
+#include "row_sums.hpp"
+
 #ifndef __CUDACC__
 #include "cpu/instance_norm.hpp"
 #endif
@@ -7,40 +9,17 @@
 namespace opconform::normalization {
 namespace {
 
-// Sums term(plane, element) over each plane, in pieces, which keeps a GPU's threads busy and the
-// rounding error low.
-template <class Real, class Term>
-const Real* plane_sums(Call& call, Index planes, Index length, Term term) {
-  constexpr Index kPiece = 128;
-  const Index pieces = (length + kPiece - 1) / kPiece;
-  Real* partial = call.scratch<Real>(planes * pieces);
-  Real* sums = call.scratch<Real>(planes);
-  call.parallel(
-      planes * pieces, OPCONFORM_LAMBDA(Index i) {
-        const Index plane = i / pieces;
-        Real sum = 0;
-        for (Index k = i % pieces; k < length; k += pieces) sum += term(plane, plane * length + k);
-        partial[i] = sum;
-      });
-  call.parallel(
-      planes, OPCONFORM_LAMBDA(Index plane) {
-        Real sum = 0;
-        for (Index k = 0; k < pieces; ++k) sum += partial[plane * pieces + k];
-        sums[plane] = sum;
-      });
-  return sums;
-}
-
 template <class Real>
 const Moments<Real>* measure(Call& call, const Real* x, Index planes, Index length, Real eps) {
   const Real count = Real(length);
-  const Real* total =
-      plane_sums<Real>(call, planes, length, OPCONFORM_LAMBDA(Index, Index i) { return x[i]; });
-  const Real* residue = plane_sums<Real>(
-      call, planes, length, OPCONFORM_LAMBDA(Index p, Index i) { return x[i] - total[p] / count; });
-  const Real* squares = plane_sums<Real>(
-      call, planes, length, OPCONFORM_LAMBDA(Index p, Index i) {
-        const Real deviation = x[i] - total[p] / count - residue[p] / count;
+  const Real* total = row_sums<Real>(
+      call, planes, length, OPCONFORM_LAMBDA(Index p, Index k) { return x[p * length + k]; });
+  const Real* residue = row_sums<Real>(
+      call, planes, length,
+      OPCONFORM_LAMBDA(Index p, Index k) { return x[p * length + k] - total[p] / count; });
+  const Real* squares = row_sums<Real>(
+      call, planes, length, OPCONFORM_LAMBDA(Index p, Index k) {
+        const Real deviation = x[p * length + k] - total[p] / count - residue[p] / count;
         return deviation * deviation;
       });
   Moments<Real>* moments = call.scratch<Moments<Real>>(planes);
@@ -99,10 +78,12 @@ UpstreamSums<Real> input_gradient(Call& call, Planes<Real> p, const Real* upstre
   if (!call.portable()) return tuned::input_gradient(call, p, upstream, grad_input);
 #endif
   const Moments<Real>* moments = measure(call, p.x, p.count, p.length, p.eps);
-  const Real* plain = plane_sums<Real>(
-      call, p.count, p.length, OPCONFORM_LAMBDA(Index, Index i) { return upstream[i]; });
-  const Real* along = plane_sums<Real>(
-      call, p.count, p.length, OPCONFORM_LAMBDA(Index plane, Index i) {
+  const Real* plain = row_sums<Real>(
+      call, p.count, p.length,
+      OPCONFORM_LAMBDA(Index plane, Index k) { return upstream[plane * p.length + k]; });
+  const Real* along = row_sums<Real>(
+      call, p.count, p.length, OPCONFORM_LAMBDA(Index plane, Index k) {
+        const Index i = plane * p.length + k;
         return upstream[i] * moments[plane].normalize(p.x[i]);
       });
   call.parallel(

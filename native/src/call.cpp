@@ -49,9 +49,9 @@ Call::~Call() {
   if (!planning_) ASAN_UNPOISON_MEMORY_REGION(raw_.workspace, raw_.workspace_bytes);
 }
 
-int32_t Call::dtype() const {
-  require(has_input(0), "the first input is missing");
-  return raw_.inputs[0].dtype;
+int32_t Call::input_dtype(int index) const {
+  require(has_input(index), "input ", index, " is missing");
+  return raw_.inputs[index].dtype;
 }
 
 bool Call::has_input(int index) const {
@@ -168,7 +168,7 @@ void dispatch(Call& call, Kernel as_float, Kernel as_double, Kernel as_int32, Ke
   if (dtype == OPCONFORM_FLOAT64) kernel = as_double;
   if (dtype == OPCONFORM_INT32) kernel = as_int32;
   if (dtype == OPCONFORM_INT64) kernel = as_int64;
-  require(kernel != nullptr, "the first input may not be ", dtype_name(dtype));
+  require(kernel != nullptr, "it has no kernel for ", dtype_name(dtype));
   kernel(call);
 }
 

@@ -1,8 +1,11 @@
 """The standard ONNX nodes that TensorRT does not parse, build or take in our sense."""
 
 from collections.abc import Callable
+from typing import Any
 
-from opconform import Arithmetic, Case, TensorRTAdapter, Unsupported, register
+from opconform import Arithmetic, Case, Graph, TensorRTAdapter, Unsupported, implements, register
+
+from .onnx.attention import attention, only_top_left
 
 TRT = "tensorrt_builtin"
 
@@ -30,6 +33,30 @@ def _has_a_score_that_it_drops(case: Case) -> bool:
     return case["score_threshold"] <= 0 and bool((case["scores"] <= 0).any())
 
 
+@implements(TRT, "attention")
+def decomposable_attention(graph: Graph, *inputs: str, **attrs: Any) -> str:
+    """Unless the node says so, TensorRT builds it only where it has a fused kernel for it."""
+    return attention(graph, *inputs, **attrs, TRT_decomposable=1)
+
+
+def _is_no_attention_layer(case: Case) -> bool:
+    is_masked_twice = case["causal"] != "none" and len(case.inputs) > 3
+    return (
+        bool(case["softcap"])
+        or is_masked_twice
+        or any(
+            step["query"].shape[-1] != step["value"].shape[-1] or not step["key"].size
+            for step in (case, *case.history)
+        )
+    )
+
+
+def _has_another_grid(case: Case) -> bool:
+    dtype = case.attrs.get("dtype", case["input"].dtype.name)
+    has_blocks = sum(case["block"]) > 1
+    return has_blocks or "zero_point" in case.inputs or dtype not in ("int8", "float8_e4m3fn")
+
+
 register(
     Arithmetic(TRT, None, "16bit_throughout"),
     Unsupported(
@@ -50,6 +77,23 @@ register(
         "TensorRT's parser takes no mask without a bias",
         when=lambda case: "bias" not in case.inputs,
     ),
+    only_top_left(TRT),
+    Unsupported(
+        TRT,
+        "attention",
+        "TensorRT needs a key, one head size, no softcap, and no mask if causal",
+        when=_is_no_attention_layer,
+    ),
+    *(
+        Unsupported(
+            TRT,
+            op,
+            "TensorRT takes int8 and float8_e4m3fn with no zero point, and only some blocks",
+            when=_has_another_grid,
+        )
+        for op in ("quantize_linear", "dequantize_linear")
+    ),
+    Unsupported(TRT, "cross_entropy", "TensorRT does not parse SoftmaxCrossEntropyLoss"),
     Unsupported(TRT, "roi_pool", "TensorRT does not parse MaxRoiPool"),
     Unsupported(TRT, "topk", "TensorRT takes k up to 3840", when=lambda case: case["k"] > 3840),
 )

@@ -16,6 +16,7 @@ from opconform._backends.tensorrt.adapter import TensorRTAdapter
 from opconform._backends.tensorrt.api import TYPE_NAMES, TYPES, trt
 from opconform._backends.tensorrt.memory import Block
 from opconform._backends.tensorrt.nodes import DOMAIN, as_plugins, kernels_of
+from opconform._backends.tensorrt.one_byte import as_carried, as_declared
 from opconform._backends.tensorrt.plugin import FIELDS, Creator
 from opconform._spec import dtype_name, numpy_dtype
 
@@ -51,6 +52,7 @@ def plugin_of(node, kernels):
 
 
 def enqueue(plugin, tensors):
+    assert not {"bool", "uint8"} & set(map(dtype_name, tensors)), "no plugin takes these"
     input_types = [TYPES[dtype_name(tensor)] for tensor in tensors]
     types = plugin.get_output_data_types(input_types)
     shapes = plugin.extents([tensor.shape for tensor in tensors], PlainExtents())
@@ -81,12 +83,14 @@ def enqueue(plugin, tensors):
 
 
 def run_model(model, feeds, library):
-    kernels, values = kernels_of([library]), dict(feeds)
-    for node in as_plugins(model, feeds, kernels).graph.node:
+    kernels = kernels_of([library])
+    prepared = as_plugins(model, feeds, kernels)
+    values = as_carried(prepared, feeds)
+    for node in prepared.graph.node:
         if node.domain == DOMAIN:
             results = enqueue(plugin_of(node, kernels), [values[name] for name in node.input])
             values |= dict(zip(node.output, results, strict=True))
-    return [values[output.name] for output in model.graph.output]
+    return as_declared(model, [values[output.name] for output in model.graph.output])
 
 
 class PluginOnHost(Adapter):

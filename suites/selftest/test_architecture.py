@@ -35,7 +35,8 @@ def test_the_harness_knows_no_operator_by_name():
 
 
 def test_collecting_our_tests_imports_nothing_slow(pytestconfig):
-    script = "import sys, pytest; assert not pytest.main(['--co', '-qq']); print(*sys.modules)"
+    options = ["--co", "-qq", "-pno:hypothesispytest"]  # In some releases it imports Hypothesis.
+    script = f"import sys, pytest; assert not pytest.main({options}); print(*sys.modules)"
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=pytestconfig.rootpath)
     imported = set(printed.decode().splitlines()[-1].split())
     assert "ops_ref" in imported

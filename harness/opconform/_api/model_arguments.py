@@ -42,7 +42,10 @@ def read_model(model: Any) -> onnx.ModelProto:
 def _from_file(path: Path) -> onnx.ModelProto:
     model = onnx.load(path, format="protobuf", load_external_data=False)
     _require_small(model)
+    external = [x for x in model.graph.initializer if x.data_location == x.EXTERNAL]
     onnx.load_external_data_for_model(model, str(path.parent))
+    for tensor in external:
+        onnx.numpy_helper.to_array(tensor)  # Older releases load a file that is cut short.
     return model
 
 

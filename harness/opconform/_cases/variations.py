@@ -92,15 +92,16 @@ def _changed(corpus: Corpus, rng: np.random.Generator, case: Case, position: int
     step = 1 if position == 0 else int(rng.choice((-1, 1, 1)))
     choices[position] = not choice if isinstance(choice, bool) else choice + step
     other = redraw(corpus.op, case.dtype, choices)
-    return other if other and _ranks(other) == _ranks(case) else None
+    return other if other and _forms(other) == _forms(case) else None
 
 
 def _shapes(case: Case) -> dict[str, tuple[int, ...]]:
     return {name: tensor.shape for name, tensor in case.inputs.items()}
 
 
-def _ranks(case: Case) -> dict[str, int]:
-    return {name: tensor.ndim for name, tensor in case.inputs.items()}
+def _forms(case: Case) -> dict[str, object]:
+    """What one session or engine is made for."""
+    return {name: (tensor.ndim, tensor.dtype) for name, tensor in case.inputs.items()}
 
 
 def every_fourth(corpus: Corpus) -> Iterable[Case]:

@@ -139,7 +139,8 @@ def in_output_order(op: Operator, later_cotangents: Mapping[str, Array]) -> dict
 def require_consistent(op: Operator, case: Case) -> None:
     require_known(f"dtype of {op.name}", case.dtype, op.dtypes)
     for name, tensor in case.inputs.items():
-        if dtype_name(tensor) != (expected := op.input(name).dtype or case.dtype):
+        if dtype_name(tensor) not in (allowed := op.input(name)._dtypes(case.dtype)):
+            expected = " or ".join(allowed)
             raise UsageError(f"the input {name} is {dtype_name(tensor)}, but must be {expected}")
     for layout in case.layouts.values():
         require_known("layout", layout, LAYOUTS)

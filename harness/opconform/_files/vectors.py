@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 
 from opconform._spec import Case, Operator, Stored, UsageError, as_list, require_known
-from opconform._spec.dtypes import DTYPES, FLOATS, Array, cast, dtype_name
+from opconform._spec.dtypes import DTYPES, FLOAT8, FLOATS, Array, cast, dtype_name
 
 from .case_file import in_output_order, require_consistent, require_small
 from .disk import read_bytes
 
 KEYS = ("op", "inputs", "outputs", "attrs", "grad_outputs", "grads", "atol", "name", "source")
+# Python writes these bare. Strict JSON has no such numbers, so other writers quote them.
+NOT_FINITE = ("Infinity", "-Infinity", "NaN")
 
 
 def holds_vectors(path: Path) -> bool:
@@ -151,7 +153,9 @@ def _tensor(tensor: Any) -> Array:
     shape = [int(extent) for extent in shape]
     require_small(shape, "the tensor")
     try:
-        data = np.array(_member(tensor, "data", list | int | float, "a list of numbers"), object)
+        data = np.array(
+            _member(tensor, "data", list | int | float | str, "a list of numbers"), object
+        )
         # Nested lists that disagree with the shape may be transposed, so they are not reshaped.
         if data.size != math.prod(shape) or (
             data.ndim > 1 and data.size and [*data.shape] != shape
@@ -164,15 +168,22 @@ def _tensor(tensor: Any) -> Array:
 
 def _numbers(values: list[Any], dtype: str) -> Array:
     for value in values:
-        if not (type(value) in (int, float) if dtype in FLOATS else _is_whole(value)):
+        if not _fits(value, dtype):
             raise UsageError(f"data holds {value!r}, which is no {dtype}")
-    if dtype not in FLOATS:
+    if dtype not in FLOATS + FLOAT8:
         return np.array([int(value) for value in values], dtype)
-    wide = np.array(values, np.float64)
+    wide = np.array(list(map(float, values)))
     rounded = cast(wide, dtype)
-    if (overflowed := np.isinf(rounded) & np.isfinite(wide)).any():
-        raise UsageError(f"data holds {wide[overflowed][0]}, which is too large for {dtype}")
+    lost = (np.isfinite(wide) & ~np.isfinite(rounded)) | (np.isinf(wide) & np.isnan(rounded))
+    if lost.any():
+        raise UsageError(f"data holds {wide[lost][0]}, which is too large for {dtype}")
     return rounded
+
+
+def _fits(value: Any, dtype: str) -> bool:
+    if dtype in FLOATS + FLOAT8:
+        return type(value) in (int, float) or value in NOT_FINITE
+    return value in (0, 1) if dtype == "bool" else _is_whole(value)
 
 
 def _is_whole(value: Any) -> bool:

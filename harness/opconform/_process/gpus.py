@@ -7,6 +7,7 @@ import shutil
 import subprocess
 
 # As torch, Triton, CuPy, ONNX Runtime, TensorRT and the CUDA runtime itself word it.
+NO_DRIVER = "driver version is insufficient"
 _CUDA_ERROR = re.compile(
     r"CUDA[ _](error|failure)|cudaError|\[CUDA\]|Cuda Runtime|CU(BLAS|DNN)_STATUS_EXECUTION"
     r"|illegal (memory access|instruction)|misaligned address|unspecified launch failure",
@@ -46,4 +47,5 @@ def keep_cuda_unstarted() -> None:
 
 def is_cuda_error(message: str) -> bool:
     """After one of these, every later use of CUDA in that process may fail too."""
-    return bool(_CUDA_ERROR.search(message))
+    # TensorRT also logs one where there is no GPU to fail.
+    return any(_CUDA_ERROR.search(x) and NO_DRIVER not in x for x in message.splitlines())

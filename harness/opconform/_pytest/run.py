@@ -157,6 +157,8 @@ class Run:
         name, known = self._option.keyword.strip(), self._registry.operators
 
         def is_wanted(item: pytest.Item) -> bool:
+            if isinstance(item, ConformanceItem) and not item.subject.is_registered:
+                return False
             is_named = name not in known or name in operators_of(item, known)
             return is_named and self._shard.holds(shard_key(item))
 

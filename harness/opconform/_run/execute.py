@@ -46,7 +46,7 @@ def _execute(adapter: Adapter, call: Any, op: Operator, case: Case) -> Answer:
     runners: dict[str, Runner] = {}
     pending = []
     for step in cases:
-        key = repr((step.attrs, [tensor.ndim for tensor in step.tensors.values()]))
+        key = repr((step.attrs, [(name, x.ndim, x.dtype) for name, x in step.tensors.items()]))
         if key not in runners:
             prepared = adapter.prepare(call, op, step)
             if isinstance(prepared, NotRun):
@@ -63,7 +63,9 @@ def _execute(adapter: Adapter, call: Any, op: Operator, case: Case) -> Answer:
 
 
 def _by_name(op: Operator, case: Case, results: list[Array]) -> dict[str, Array]:
-    names = list(op.result_dtypes(case))
+    """Less the optional outputs that the kernel left out."""
+    names, optional = list(op.result_dtypes(case)), [x.name for x in op.outputs if x.optional]
+    results = op._with_absent(results, len(op.gradient_dtypes(case)))
     if len(results) != len(names):
         raise ValueError(f"gave {len(results)} results, expected {', '.join(names)}")
-    return {name: np.asarray(result) for name, result in zip(names, results)}
+    return {n: np.asarray(x) for n, x in zip(names, results) if not (x is None and n in optional)}

@@ -1,8 +1,10 @@
 """Filling the registry: the built-in backends first, and then what plugins register."""
 
+import functools
 import importlib
 import sys
 from collections.abc import Callable, Iterable
+from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,17 +14,25 @@ from opconform._spec.registry import REGISTRY, Entry, Registry, installed_regist
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-REGISTRY.add(*builtin_backends())
+REGISTRY.add(*builtin_backends(), shipped=True)
 
 
 def register(*entries: Entry) -> None:
     """Adds operators, backends, implementations and declarations to every later run."""
-    REGISTRY.add(*entries)
     frame = sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("opconform."):
         frame = frame.f_back
+    module = frame.f_globals.get("__name__", "")
+    REGISTRY.add(*entries, shipped=module.partition(".")[0] in _shipped_packages())
     for entry in entries:
-        REGISTRY.origins.setdefault(id(entry), frame.f_globals.get("__name__", ""))
+        REGISTRY.origins.setdefault(id(entry), module)
+
+
+@functools.cache
+def _shipped_packages() -> set[str]:
+    """Those of the plugins that are installed as a part of opconform."""
+    points = distribution("opconform").entry_points.select(group="opconform")
+    return {point.module.partition(".")[0] for point in points}
 
 
 def implements(dialect: str, op: str, **options: Any) -> Callable[[F], F]:

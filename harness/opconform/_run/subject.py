@@ -77,6 +77,14 @@ class Subject:
         return [entry for entry in declared if self.dtype in entry.dtypes]
 
     @property
+    def is_registered(self) -> bool:
+        """Not once a user's operator or backend has taken the name of a shipped one."""
+        return (
+            self.registry.operators.get(self.op.name) is self.op
+            and self.registry.backends.get(self.backend.name) is self.backend
+        )
+
+    @property
     def is_reference(self) -> bool:
         return "reference" in self.backend.dialects
 
@@ -241,7 +249,12 @@ class Subject:
                     verdict, problem=f"in call {number} of {len(answer)}, {verdict.problem}"
                 )
         telling = any(verdict.telling for verdict in (*earlier, last))
-        notes = last.notes + self._left_out(check) + _unrepeatable(case, answer)
+        absent = tuple(
+            f"{output.name} was not compared, since the kernel does not give it"
+            for output in self.op.outputs
+            if output.optional and output.name not in answer[-1]
+        )
+        notes = last.notes + absent + self._left_out(check) + _unrepeatable(case, answer)
         return replace(last, telling=telling, notes=notes)
 
     def _with_symptom(self, case: Case, verdict: Verdict) -> Verdict:
@@ -308,8 +321,14 @@ def _keeping(case: Case, outputs: Collection[str]) -> Case:
     if all(name in outputs for step in (case, *case.history) for name in step.later_cotangents):
         return case
     later = {name: x for name, x in case.later_cotangents.items() if name in outputs}
-    history = tuple(_keeping(step, outputs) for step in case.history)
-    return replace(case, later_cotangents=later, history=history)
+    history, stored = tuple(_keeping(step, outputs) for step in case.history), case.stored
+    if stored and any(x.any() for name, x in case.later_cotangents.items() if name not in later):
+        # The stored gradients were of those cotangents too.
+        gradients = [f"grad_{name}" for name in case.inputs]
+        stored = replace(
+            stored, results={n: x for n, x in stored.results.items() if n not in gradients}
+        )
+    return replace(case, later_cotangents=later, history=history, stored=stored)
 
 
 def _unrepeatable(case: Case, answers: Sequence[Results]) -> tuple[str, ...]:
@@ -319,7 +338,7 @@ def _unrepeatable(case: Case, answers: Sequence[Results]) -> tuple[str, ...]:
     return tuple(
         f"two calls on the same input gave different {name}, both within the bound"
         for name, first in answers[0].items()
-        if not np.array_equal(widen(first), widen(answers[-1][name]), equal_nan=True)
+        if not np.array_equal(widen(first), widen(answers[-1].get(name, first)), equal_nan=True)
     )
 
 

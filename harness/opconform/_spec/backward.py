@@ -9,6 +9,7 @@ import numpy as np
 
 from .case import Case, as_list
 from .dtypes import cast, dtype_name, is_float
+from .errors import NoGradient
 from .operator import Input, Operator, Output
 from .requests import DoubleBackward
 from .torch_reference import TorchReference
@@ -43,11 +44,13 @@ class _Forward:
             leaves = [inputs[name].requires_grad_() for name in self.leaves]
             inputs = {name: x.clone() for name, x in inputs.items()}  # It may update them.
             returned = as_list(function(*self.op.arguments(inputs), **attrs))
-            pairs = [
-                (output, cotangents[spec.name])
-                for spec, output in zip(self.op.outputs, self.op.with_updated(returned, inputs))
-                if spec.name in cotangents and output.requires_grad
-            ]
+            given = self.op._with_absent(self.op.with_updated(returned, inputs))
+            pairs = []
+            for spec, output in zip(self.op.outputs, given):
+                if spec.name in cotangents and output is None:
+                    raise NoGradient(spec.name)
+                if spec.name in cotangents and output.requires_grad:
+                    pairs.append((output, cotangents[spec.name]))
             if not pairs:
                 return list(map(torch.zeros_like, leaves))
             outputs, upstream = zip(*pairs)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .case import LATER_COTANGENT, Case
+from .case import LATER_COTANGENT, Case, as_list
 from .dtypes import DEFAULT_FLOATS, DTYPES, FLOATS, Array, cast, dtype_name, is_float
 from .errors import DescriptionError, UsageError, require_known
 from .torch_reference import TorchReference
@@ -26,12 +26,22 @@ class Input:
     name: str
     _: KW_ONLY
     grad: bool = False
-    dtype: str | None = None  # None is the dtype under test.
+    # None is the dtype under test. Of several, the tensor that is given decides.
+    dtype: str | Sequence[str] | None = None
     optional: bool = False
     variadic: bool = False  # NAME_0, NAME_1 and so on.
     # False for values that are only compared or copied, or whose rounding the reference states
     # itself with `rounded`.
     moved: bool = True
+
+    def _dtypes(self, under_test: str) -> list[str]:
+        return as_list(self.dtype or under_test)
+
+    def _cast(self, values: Any, under_test: str) -> Array:
+        """Values that have none of its dtypes get the first."""
+        allowed = self._dtypes(under_test)
+        is_kept = isinstance(values, np.ndarray) and dtype_name(values) in allowed
+        return cast(values, dtype_name(values) if is_kept else allowed[0])
 
 
 @dataclass(frozen=True)
@@ -40,11 +50,16 @@ class Output:
 
     name: str
     _: KW_ONLY
-    dtype: str | None = None  # None is the dtype under test.
+    dtype: str | Callable[[Case], str] | None = None  # None is the dtype under test.
     copied: bool = False  # Holds only copies of its inputs, so it must match exactly.
     # For an output after the first: True if the gradient function and native kernels take its
     # cotangent, and False if it has none. With None, only torch functions are given one.
     grad: bool | None = None
+    optional: bool = False  # A kernel may leave it out, and is then judged on the rest.
+
+    def _is_float(self, under_test: str) -> bool:
+        """Where that depends on the case, `grad` says so."""
+        return bool(self.grad) if callable(self.dtype) else (self.dtype or under_test) in FLOATS
 
 
 @dataclass(frozen=True)
@@ -158,7 +173,7 @@ class Operator:
 
     def has_gradient(self, dtype: str) -> bool:
         """Whether any input has a gradient when this dtype is under test."""
-        return any(spec.grad and (spec.dtype or dtype) in FLOATS for spec in self.inputs)
+        return any(spec.grad and set(spec._dtypes(dtype)) & set(FLOATS) for spec in self.inputs)
 
     @property
     def has_autograd(self) -> bool:
@@ -171,7 +186,7 @@ class Operator:
         return [
             spec.name
             for spec in self.outputs[1:]
-            if (spec.dtype or dtype) in FLOATS and (undeclared if spec.grad is None else spec.grad)
+            if spec._is_float(dtype) and (undeclared if spec.grad is None else spec.grad)
         ]
 
     def cotangents(self, case: Case) -> dict[str, Array]:
@@ -205,12 +220,23 @@ class Operator:
 
     def output_dtypes(self, case: Case) -> dict[str, str]:
         """The dtype of each output, by name."""
-        return {output.name: output.dtype or case.dtype for output in self.outputs}
+        return {
+            x.name: x.dtype(case) if callable(x.dtype) else x.dtype or case.dtype
+            for x in self.outputs
+        }
+
+    def _with_absent(self, returned: Sequence[Any], gradients: int = 0) -> list[Any]:
+        """Puts None for the optional outputs that were left off, before so many gradients."""
+        missing = len(self.outputs) + gradients - len(returned)
+        if not 0 < missing <= sum(output.optional for output in self.outputs):
+            return list(returned)
+        end = len(returned) - gradients
+        return [*returned[:end], *[None] * missing, *returned[end:]]
 
     def gradient_dtypes(self, case: Case) -> dict[str, str]:
         """The dtype of each gradient that the case asks for, by its name grad_INPUT."""
         names = [] if case.cotangent is None else self.differentiable(case)
-        return {f"grad_{name}": self.input(name).dtype or case.dtype for name in names}
+        return {f"grad_{name}": dtype_name(case.inputs[name]) for name in names}
 
     def result_dtypes(self, case: Case) -> dict[str, str]:
         """What a backend returns for the case, in order: outputs, then any gradients."""
@@ -253,7 +279,7 @@ class Operator:
         """A case from inputs and attributes by name. Inputs are rounded to their dtype."""
         attr_names = {spec.name for spec in self.attrs}
         given = self.order_inputs({n: v for n, v in values.items() if n not in attr_names})
-        inputs = {name: cast(v, self.input(name).dtype or dtype) for name, v in given.items()}
+        inputs = {name: self.input(name)._cast(v, dtype) for name, v in given.items()}
         attrs = self.complete_attrs({n: v for n, v in values.items() if n in attr_names})
         return Case(self.name, dtype, inputs, attrs)
 
@@ -288,6 +314,9 @@ def _require_well_formed(op: Operator) -> None:
         raise UsageError("it needs at least one input and one output")
     if op.outputs[0].grad is False:
         raise UsageError("the first output always has a cotangent, so it cannot have grad=False")
+    optional = [output.optional for output in op.outputs]
+    if optional[0] or optional != sorted(optional) or (any(optional) and op.judge):
+        raise UsageError("optional outputs must follow all others, and cannot go with a judge")
     for label in ("reference", "generator", "gradient", "judge", "accumulation"):
         function = getattr(op, label)
         if not callable(function) and (function is not None or label in ("reference", "generator")):
@@ -324,7 +353,8 @@ def _require_dtypes(op: Operator) -> None:
     if isinstance(op.dtypes, str) or not op.dtypes:
         raise UsageError(f"dtypes must be a list of names, not {op.dtypes!r}")
     inputs = {spec.name: spec.dtype for spec in op.inputs}
-    for dtype in (*op.dtypes, *filter(None, [*inputs.values(), *(x.dtype for x in op.outputs)])):
+    stated = [*op.dtypes, *inputs.values(), *(x.dtype for x in op.outputs if not callable(x.dtype))]
+    for dtype in (dtype for names in stated for dtype in as_list(names)):
         require_known("dtype", dtype, DTYPES)
     for output in op.outputs:
         if inputs.get(output.name, output.dtype) != output.dtype:

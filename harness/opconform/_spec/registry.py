@@ -25,20 +25,45 @@ class Registry:
     broken_plugins: dict[str, str] = field(default_factory=dict)
     # By an entry's id, the module that registered it, which a replay needs as --plugin.
     origins: dict[int, str] = field(default_factory=dict)
+    # By id, the entries that come with opconform. A user's entry of the same name takes their
+    # place, so that a release with more operators or backends breaks no one's own.
+    shipped: dict[int, Entry] = field(default_factory=dict)
+    _replaced: set[tuple[type, str]] = field(default_factory=set)
 
-    def add(self, *entries: Entry) -> Self:
+    def add(self, *entries: Entry, shipped: bool = False) -> Self:
+        self.shipped |= {id(entry): entry for entry in entries if shipped}
         for entry in entries:
+            if self._is_outdated(entry):
+                continue
             if isinstance(entry, Operator):
-                _put(self.operators, entry.name, entry)
+                self._put(self.operators, entry.name, entry)
             elif isinstance(entry, Backend):
-                _put(self.backends, entry.name, entry)
+                self._put(self.backends, entry.name, entry)
             elif isinstance(entry, Implementation):
-                _put(self.implementations, (entry.dialect, entry.op), entry)
+                self._put(self.implementations, (entry.dialect, entry.op), entry)
             elif isinstance(entry, Declaration):
                 self.declarations.append(entry)
             else:
                 raise UsageError(f"cannot register {entry!r}")
         return self
+
+    def _put(self, table: dict[Any, Any], key: Any, entry: Entry) -> None:
+        rival = table.setdefault(key, entry)
+        if rival is entry:
+            return
+        if (id(entry) in self.shipped) == (id(rival) in self.shipped):
+            raise UsageError(f"{type(entry).__name__.lower()} {key!r} is registered twice")
+        table[key] = entry if id(rival) in self.shipped else rival
+        self._replaced.add((Operator if isinstance(entry, Operator) else type(entry), key))
+        self.declarations = [x for x in self.declarations if not self._is_outdated(x)]
+        self.implementations = {
+            key: x for key, x in self.implementations.items() if not self._is_outdated(x)
+        }
+
+    def _is_outdated(self, entry: Entry) -> bool:
+        """Whether it was shipped for an operator or a backend that a user has replaced."""
+        about = {(Operator, getattr(entry, "op", None)), (Backend, getattr(entry, "backend", None))}
+        return id(entry) in self.shipped and bool(about & self._replaced)
 
     def operator(self, name: str) -> Operator:
         require_known("operator", name, self.operators)
@@ -62,11 +87,6 @@ class Registry:
             for entry in self.declarations
             if entry.op in (None, op.name) and entry.backend in scopes and isinstance(entry, kind)
         ]
-
-
-def _put(table: dict[Any, Any], key: object, entry: Entry) -> None:
-    if table.setdefault(key, entry) is not entry:
-        raise UsageError(f"{type(entry).__name__.lower()} {key!r} is registered twice")
 
 
 REGISTRY = Registry()  # The one that opconform.register adds to.

@@ -43,8 +43,10 @@ class Expectation:
     def runs(self) -> int:
         return len(self.errors) + len(self.sides)
 
-    def stages(self, evidence: Evidence, most_runs: int) -> Iterator[tuple[int, int]]:
-        """Gathers ever more evidence, and gives the numbers of error and side runs to use.
+    def stages(
+        self, evidence: Evidence, got: Results, most_runs: int
+    ) -> Iterator[tuple[int, list[Comparison]]]:
+        """Gathers ever more evidence, and gives the number of error runs with their comparisons.
 
         They are the same whatever was gathered before, so a verdict depends on no other.
         """
@@ -54,14 +56,13 @@ class Expectation:
         for count in (count for count in STAGES if count <= most_runs):
             self.errors += map(evidence.errors, range(first + len(self.errors), first + count))
             self.notes = list(dict.fromkeys([*self.notes, *evidence.notes]))
-            yield count, count // 2
+            yield count, (found := self.compare(got, count, count // 2))
             if count and self._finds_sides(evidence, count):
-                yield count, count
-        # A position that is blurred over many pixels takes many runs to reach them all.
-        while 2 * count <= most_runs and self._reached(count) > 1.01 * self._reached(count // 2):
+                yield count, (found := self.compare(got, count, count))
+        while 2 * count <= most_runs and self._may_lack_sides(found, count):
             count *= 2
             self._finds_sides(evidence, count)
-            yield STAGES[-1], count
+            yield STAGES[-1], (found := self.compare(got, STAGES[-1], count))
 
     def compare(self, got: Results, error_runs: int, side_runs: int) -> list[Comparison]:
         errors, sides = (
@@ -78,13 +79,23 @@ class Expectation:
         self.sides += [evidence.sides(number, wanted) for number in range(len(self.sides), count)]
         return any(self.sides[:count])
 
-    def _reached(self, count: int) -> int:
-        """How many elements have jumped in the first runs."""
-        runs = [run for run in self.sides[:count] if run]
-        return sum(
-            int(reduce(np.logical_or, (side != tensor.want for side in sides)).sum())
-            for tensor, sides in zip(self.tensors, zip(*runs))
+    def _may_lack_sides(self, found: Sequence[Comparison], count: int) -> bool:
+        jumped = self._jumped(count)
+        # A position that is blurred over many pixels takes many runs to reach them all.
+        now, before = (sum(x.sum() for x in masks) for masks in (jumped, self._jumped(count // 2)))
+        # So does a side that needs several decisions to change at once.
+        only_at_jumps = now and not any(
+            ((x.shares > 1) & ~at).any() for x, at in zip(found, jumped)
         )
+        return bool(now > 1.01 * before or only_at_jumps)
+
+    def _jumped(self, count: int) -> list[Array]:
+        """For each tensor, the elements that have jumped in the first runs."""
+        runs = [run for run in self.sides[:count] if run]
+        return [
+            reduce(np.logical_or, (side != tensor.want for side in sides))
+            for tensor, sides in zip(self.tensors, zip(*runs))
+        ]
 
 
 def guess_terms(case: Case, result: Array) -> int:
@@ -102,8 +113,8 @@ def compare(
     for tensor in tensors:
         if problem := _shape_problem(tensor.name, got[tensor.name], tensor.want):
             return Verdict(problem, symptom="a wrong shape")
-    for error_runs, side_runs in expectation.stages(evidence, most_runs):
-        comparisons = expectation.compare(got, error_runs, side_runs)
+    for stage in expectation.stages(evidence, got, most_runs):
+        error_runs, comparisons = stage
         shares = [float(comparison.shares.max(initial=0.0)) for comparison in comparisons]
         if all(share <= 1 or tensor.copied for share, tensor in zip(shares, tensors)):
             break

@@ -48,7 +48,7 @@ class Oracle:
         if precision.coarse and case.exact:
             case = replace(case, exact=False)
         for name, dtype in self.op.result_dtypes(case).items():
-            if dtype_name(got[name]) != dtype:
+            if name in got and dtype_name(got[name]) != dtype:
                 problem = f"{name} has dtype {dtype_name(got[name])}, expected {dtype}"
                 return Verdict(problem, symptom="a wrong dtype")
         try:
@@ -64,7 +64,7 @@ class Oracle:
         self, case: Case, stored: Stored, got: Results, precision: Precision, most_runs: int
     ) -> Verdict:
         held = {name: stored.results[name] for name in got if name in stored.results}
-        if stored.atol is not None:
+        if stored.atol is not None and held:
             direct = within_atol(got, held, stored.atol)
             if direct.problem is None or self.op.judge is None:
                 return direct
@@ -102,7 +102,7 @@ class Oracle:
     def _judge_afresh(
         self, case: Case, got: Results, precision: Precision, most_runs: int, differences: int
     ) -> Verdict:
-        outputs = [widen(got[output.name]) for output in self.op.outputs]
+        outputs = [widen(got[output.name]) for output in self.op.outputs if output.name in got]
         trial = Trial(self.op, case, got, precision, most_runs, self._cache)
         if self.op.judge:
             verdict = self._ask_judge(case, outputs, precision)

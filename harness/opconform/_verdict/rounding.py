@@ -27,6 +27,9 @@ class Disturbance:
     def rounded(self, x: Any, extent: Any) -> Any:
         return x
 
+    def stored(self, x: Any, dtype: str) -> Any:
+        return x
+
     def following_torch(self) -> AbstractContextManager[Any]:
         """The context in which a torch reference is called."""
         return nullcontext()
@@ -82,13 +85,16 @@ def slack(x: Array | float, extent: Array | float = 0.0) -> Array:
     return abs(_run.get()[1].step) * (np.abs(x) + extent)
 
 
-def rounded(x: Array | float, extent: Array | float = 0.0) -> Any:
+def rounded(x: Array | float, extent: Array | float = 0.0, *, to_dtype: bool = False) -> Any:
     """Marks, inside a reference, a value that a right kernel may compute slightly differently.
 
     Returns x, moved by a few roundings while the error bound is measured. Use it on a value that is
     then floored or compared. `extent` is the size of any larger terms that x comes from.
+    With `to_dtype`, a kernel may also store x in the dtype under test before it goes on.
     """
-    return _run.get()[1].rounded(x, extent)
+    dtype, run = _run.get()
+    x = run.rounded(x, extent)
+    return run.stored(x, dtype) if to_dtype else x
 
 
 def as_stored(value: float) -> float:

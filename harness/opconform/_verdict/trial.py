@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from .cache import Cache, digest
 from .compare import Evidence, Expectation, compare, guess_terms
 from .differences import DIFFERENCE_ELEMENTS, DifferenceErrors, Differences
 from .neighbours import neighbours_size, row_size
-from .reference import reference_gradients, reference_outputs
+from .reference import Change, reference_gradients, reference_outputs
 from .steps import Picks, Trace
 
 
@@ -31,10 +32,16 @@ class Trial:
     _picks: list[Picks] = field(default_factory=list)
 
     def judge_outputs(self, wanted: Sequence[Array]) -> Verdict:
-        evaluate = partial(reference_outputs, self.op, self.case)
+        """Those that the kernel gave, since it may leave out optional ones."""
+        is_given = [spec.name in self.got for spec in self.op.outputs]
+        specs, wanted = list(compress(self.op.outputs, is_given)), list(compress(wanted, is_given))
+
+        def evaluate(change: Change, real: type) -> list[Array]:
+            return list(compress(reference_outputs(self.op, self.case, change, real), is_given))
+
         own = {
             spec.name: want
-            for spec, want in zip(self.op.outputs, wanted)
+            for spec, want in zip(specs, wanted)
             if want.dtype.kind in "iu" and want.shape == self.got[spec.name].shape
             if not (spec.copied or self.case.exact)
         }
@@ -49,10 +56,10 @@ class Trial:
             dtypes = self.op.output_dtypes(self.case)
             return [
                 self._tensor(spec.name, dtypes[spec.name], want, copied=spec.copied)
-                for spec, want in zip(self.op.outputs, wanted)
+                for spec, want in zip(specs, wanted)
             ]
 
-        return self._compare("outputs", [], tensors, trace)[0]
+        return self._compare(("outputs", *is_given), [], tensors, trace)[0]
 
     def judge_gradients(self, outputs: Sequence[Array]) -> Verdict:
         """By the operator's gradient function, and by differences where that gives NaN."""

@@ -8,15 +8,22 @@
 
 #include "opconform/attributes.hpp"
 #include "opconform/float16.hpp"
+#include "opconform/float8.hpp"
 #include "opconform/tensor.hpp"
 
 namespace opconform {
 
 template <class T>
-constexpr int32_t dtype_of = std::is_same_v<T, float>     ? OPCONFORM_FLOAT32
-                             : std::is_same_v<T, double>  ? OPCONFORM_FLOAT64
-                             : std::is_same_v<T, int32_t> ? OPCONFORM_INT32
-                                                          : OPCONFORM_INT64;
+constexpr int32_t dtype_of = std::is_same_v<T, float>        ? OPCONFORM_FLOAT32
+                             : std::is_same_v<T, double>     ? OPCONFORM_FLOAT64
+                             : std::is_same_v<T, bool>       ? OPCONFORM_BOOL
+                             : std::is_same_v<T, int8_t>     ? OPCONFORM_INT8
+                             : std::is_same_v<T, uint8_t>    ? OPCONFORM_UINT8
+                             : std::is_same_v<T, Float8E4M3> ? OPCONFORM_FLOAT8_E4M3FN
+                             : std::is_same_v<T, Float8E5M2> ? OPCONFORM_FLOAT8_E5M2
+                             : std::is_same_v<T, int16_t>    ? OPCONFORM_INT16
+                             : std::is_same_v<T, int32_t>    ? OPCONFORM_INT32
+                                                             : OPCONFORM_INT64;
 constexpr int kAnyRank = -1;
 
 class Call {
@@ -31,7 +38,10 @@ class Call {
   bool portable() const { return raw_.portable != 0; }
 
   // The dtype of the first input, which the others share unless the kernel names another.
-  int32_t dtype() const;
+  int32_t dtype() const { return input_dtype(leading_input_); }
+  // Lets another input than the first decide `dtype`, as where the first is quantised.
+  void take_dtype_from(int index) { leading_input_ = index; }
+  int32_t input_dtype(int index) const;
   // Leaves out the cotangents of a gradient kernel.
   int input_count() const { return raw_.input_count - cotangent_count_; }
   bool has_input(int index) const;
@@ -115,6 +125,7 @@ class Call {
   OpconformCall& raw_;
   const bool planning_;
   int cotangent_count_;
+  int leading_input_ = 0;
   int inputs_read_ = 0;
   int outputs_declared_ = 0;
   Index reserved_ = 0;
@@ -127,7 +138,7 @@ struct Registration {
   Registration(const char* name, Kernel kernel, uint32_t host_inputs = 0);
 };
 
-// Runs the instance of a kernel that suits the first input.
+// Runs the instance of a kernel that suits Call::dtype.
 void dispatch(Call& call, Kernel as_float, Kernel as_double, Kernel as_int32 = nullptr,
               Kernel as_int64 = nullptr);
 

@@ -1,38 +1,10 @@
 // instance_norm on the CPU: every pass over a plane is made while it is still in the cache.
 #pragma once
 
-#include <array>
-
 #include "../instance_norm.hpp"
-#include "shares.hpp"
+#include "vectors.hpp"
 
 namespace opconform::normalization::tuned {
-
-// Calls add(sums, a[i], b[i]) on vectors of elements, then on those left over. Each short run of
-// vectors goes into doubles, to keep the rounding error low.
-template <int kSums, class Real, class Add>
-std::array<double, kSums> sum_over(const Real* a, const Real* b, Index length, Add add) {
-  using Vector = typename cpu::Wide<Real>::Vector;
-  using InArray = typename cpu::Wide<Real>::InArray;
-  constexpr Index kLanes = cpu::Wide<Real>::kLanes, kRun = 64 * kLanes;
-  const Index whole = length / kLanes * kLanes;
-  std::array<double, kSums> totals{};
-  for (Index begin = 0; begin < whole; begin += kRun) {
-    Vector sums[kSums] = {};
-    for (Index i = begin; i < std::min(begin + kRun, whole); i += kLanes) {
-      const Vector from_a = *reinterpret_cast<const InArray*>(a + i);
-      const Vector from_b = *reinterpret_cast<const InArray*>(b + i);
-      add(sums, from_a, from_b);
-    }
-    for (int k = 0; k < kSums; ++k) {
-      Real across = 0;
-      for (Index lane = 0; lane < kLanes; lane += 2) across += sums[k][lane] + sums[k][lane + 1];
-      totals[k] += across;
-    }
-  }
-  for (Index i = whole; i < length; ++i) add(totals.data(), a[i], b[i]);
-  return totals;
-}
 
 template <class Real>
 struct Measures {
@@ -46,13 +18,13 @@ template <class Real>
 Measures<Real> measure(const Real* x, const Real* upstream, Index length, Real eps) {
   const double share = 1 / double(length);
   const auto [total, plain] =
-      sum_over<2>(x, upstream, length, [](auto* sums, const auto& value, const auto& amount) {
+      cpu::sum_over<2>(x, upstream, length, [](auto* sums, const auto& value, const auto& amount) {
         sums[0] += value;
         sums[1] += amount;
       });
   const Real pivot = Real(total * share);
   const auto [residue, squares, products] =
-      sum_over<3>(x, upstream, length, [=](auto* sums, const auto& value, const auto& amount) {
+      cpu::sum_over<3>(x, upstream, length, [=](auto* sums, const auto& value, const auto& amount) {
         const auto deviation = value - pivot;
         sums[0] += deviation;
         sums[1] += deviation * deviation;

@@ -6,7 +6,7 @@ import numpy as np
 
 from opconform import Array, Case, KnownFailure, register
 
-from ..._overlap import CORNERS, LEAST_ROTATED_AREA
+from ..._overlap import CORNERS, LEAST_ROTATED_AREA, rotated_overlap
 from .library import BACKEND, SEEN_ON
 
 STABLY_SORTED = 16
@@ -41,7 +41,12 @@ def _has_a_corner_on_an_edge(case: Case) -> bool:
         abs(seen.real) - width[:, :, None] / 2, abs(seen.imag) - height[:, :, None] / 2
     )
     near = abs(outside) < MERGED_DISTANCE + ROUNDINGS * (abs(centre) + width + height)[:, :, None]
-    return not case.exact and bool(near[:, ~np.eye(near.shape[1], dtype=bool)].any())
+    # A lost corner only shrinks the overlap, which matters where one box suppresses the other.
+    overlap = rotated_overlap(case["boxes"].astype(np.float64), 2.0**-24)
+    suppresses = (overlap.iou + overlap.slack > case["iou_threshold"]) & ~np.eye(
+        near.shape[1], dtype=bool
+    )
+    return not case.exact and bool(near[suppresses].any())
 
 
 def _has_wrong_shapes(case: Case) -> bool:

@@ -4,23 +4,31 @@ from typing import Any
 
 import numpy as np
 
-from opconform import Case, KnownFailure, Unsupported, register
+from opconform import Case, KnownFailure, Operator, Unsupported, register
 
+from ...expand import expand
+from ...grid_sample import grid_sample
+from ...instance_norm import instance_norm
+from ...interpolate import interpolate
+from ...rms_norm import rms_norm
 from ...tensor_slice import tensor_slice
+from .._forbidden import is_forbidden
 from . import PNNX, SEEN_ON
 
 VERSIONS = SEEN_ON | {"pnnx": ["20261020"]}
 UNCONVERTED = (
     *("roi_align", "roi_pool", "deform_conv2d", "modulated_deform_conv2d", "nms"),
     *("topk", "gather", "shape", "constant_of_shape"),
+    *("attention", "rotary_embedding", "cross_entropy", "quantize_linear", "dequantize_linear"),
 )
 # For each operator that it converts, inputs that no runtime can run.
-REFUSED: dict[str, dict[str, Any]] = {
-    "expand": {"input": [1, 2], "shape": [3]},
-    "grid_sample": {"input": [[[[1]]]], "grid": [[[[0, 0, 0]]]]},
-    "instance_norm": {"input": [[1]], "weight": [1], "bias": [0]},
-    "interpolate": {"input": [[[[1]]]], "size": [2, 2], "scale_factor": [2.0, 2.0]},
-    "tensor_slice": {"input": [1], "starts": [0], "ends": [1], "axes": [1]},
+REFUSED: dict[Operator, dict[str, Any]] = {
+    expand: {"input": [1, 2], "shape": [3]},
+    grid_sample: {"input": [[[[1]]]], "grid": [[[[0, 0, 0]]]]},
+    instance_norm: {"input": [[1]], "weight": [1], "bias": [0]},
+    interpolate: {"input": [[[[1]]]], "size": [2, 2], "scale_factor": [2.0, 2.0]},
+    rms_norm: {"input": [[1, 2]], "weight": [1, 2, 3]},
+    tensor_slice: {"input": [1], "starts": [0], "ends": [1], "axes": [1]},
 }
 
 
@@ -60,9 +68,9 @@ register(
     *(
         KnownFailure(
             PNNX,
-            op,
+            op.name,
             "pnnx crashes once it has found that the model cannot run",
-            when=lambda case: True,
+            when=is_forbidden(op),
             pinned=pinned,
             check="invalid",
             versions=VERSIONS,
@@ -75,6 +83,20 @@ register(
         "for an input of three axes, pnnx reports success and writes a layer that ncnn lacks",
         when=lambda case: case["input"].ndim == 3,
         pinned={"input": [[[1, 2]]], "weight": [1], "bias": [0]},
+        versions=VERSIONS,
+    ),
+    Unsupported(
+        PNNX,
+        "rms_norm",
+        "pnnx needs the weight to be a constant, and not a sum",
+        when=lambda case: case["weight_offset"],
+    ),
+    KnownFailure(
+        PNNX,
+        "rms_norm",
+        "for rows of one element, pnnx reports success and writes a layer that ncnn lacks",
+        when=lambda case: case["weight"].size == 1,
+        pinned={"input": [[1], [2]], "weight": [3]},
         versions=VERSIONS,
     ),
     KnownFailure(

@@ -11,3 +11,7 @@ def no_kernel(op: str, *dtypes: str) -> Unsupported:
 
 def sums_in_16_bits(op: str) -> Arithmetic:
     return Arithmetic(BACKEND, op, "16bit_throughout")
+
+
+def rounds_in_16_bits(op: str) -> Arithmetic:
+    return Arithmetic(BACKEND, op, "16bit_intermediates")

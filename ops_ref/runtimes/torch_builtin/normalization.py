@@ -5,7 +5,7 @@ import numpy as np
 from opconform import Case, KnownFailure, implements, register
 
 from .._versions import TORCH
-from . import BACKEND, sums_in_16_bits
+from . import BACKEND, rounds_in_16_bits, sums_in_16_bits
 
 
 @implements("torch_builtin", "instance_norm")
@@ -13,6 +13,15 @@ def instance_norm(input: Any, weight: Any, bias: Any, *, eps: float) -> Any:
     import torch
 
     return torch.nn.functional.instance_norm(input, weight=weight, bias=bias, eps=eps)
+
+
+@implements("torch_builtin", "rms_norm")
+def rms_norm(input: Any, weight: Any, residual: Any, *, eps: float, weight_offset: float) -> Any:
+    import torch
+
+    total = input.clone() if residual is None else input + residual
+    factor = weight + weight_offset if weight_offset else weight
+    return torch.nn.functional.rms_norm(total, weight.shape, factor, eps), total
 
 
 def _has_a_channels_last_cotangent(case: Case) -> bool:
@@ -26,6 +35,7 @@ def _has_a_channels_last_cotangent(case: Case) -> bool:
 
 register(
     sums_in_16_bits("instance_norm"),
+    rounds_in_16_bits("rms_norm"),
     KnownFailure(
         BACKEND,
         "instance_norm",

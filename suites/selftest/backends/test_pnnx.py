@@ -81,6 +81,17 @@ def test_a_standard_node_of_the_catalogue():
     assert result.status in ("passed", "known_failure") and result.cases
 
 
+# pnnx first runs a model on small indices of its own, and crashes if they are out of range.
+ROOMY = {
+    "cross_entropy": {"logits": np.zeros((2, 99)), "target": [0, 1]},
+    "rotary_embedding": {
+        "input": np.ones((1, 1, 2, 4)),
+        **dict.fromkeys(["cos", "sin"], np.ones((99, 2))),
+        "positions": [[0, 1]],
+    },
+}
+
+
 @pytest.mark.parametrize("name", sorted(set(UNCONVERTED) - {"shape"}))
 def test_what_is_declared_unconverted_does_not_load(name):
     from opconform._cases.generate import generate
@@ -92,6 +103,7 @@ def test_what_is_declared_unconverted_does_not_load(name):
     )
     cases = generate(op, "float32", seed=0, count=20)
     case = next(x for x in cases if all(tensor.size > 1 for tensor in x.inputs.values()))
+    case = op.case("float32", **ROOMY[name]) if name in ROOMY else case
     with pytest.raises(RuntimeError, match="does not load"):
         adapter.prepare(call, op, case)(case)
 

@@ -193,6 +193,22 @@ def test_nodes_deep_in_a_model_are_planned_from_inferred_shapes():
     assert [output.shape for output in signature.outputs] == [(32, 5), (32,)]
 
 
+def test_a_mask_that_other_nodes_make_reaches_the_plugin_as_int8():
+    from onnx import TensorProto, helper
+
+    from ops_ref.attention import attention
+
+    attrs = json.dumps(json.dumps(attention.complete_attrs({})))
+    model = onnx_model(f"""
+        g (float[1, 1, 2, 2] x) => (float[1, 1, 2, 2] y) {{
+            mask = IsNaN(x)
+            y, lse = opconform.OpconformAttention<attributes = {attrs}>(x, x, x, mask)
+        }}""")
+    _, cast, plugin = with_plugins(model, zeros(x=(1, 1, 2, 2))).graph.node
+    assert (cast.input, cast.output) == (["mask"], plugin.input[3:])
+    assert helper.get_node_attr_value(cast, "to") == TensorProto.INT8
+
+
 # Parsing and building.
 
 
@@ -222,6 +238,14 @@ def test_float64_is_declined_and_not_computed_as_float32(rtx_without_gpu):
 def test_an_error_names_its_stage_and_holds_the_log(rtx_without_gpu, text, feeds, message):
     with pytest.raises(RuntimeError, match=message):
         TensorRTAdapter().load_for(onnx_model(text).SerializeToString(), zeros(**feeds))
+
+
+def test_a_missing_driver_is_no_fault_on_a_gpu():
+    from opconform._process.gpus import is_cuda_error
+
+    log = "could not parse\nERROR: Cuda Runtime (cudaError 35: CUDA driver version is insufficient)"
+    assert not is_cuda_error(log)
+    assert is_cuda_error(f"{log}\nan illegal memory access was encountered")
 
 
 def test_an_engine_that_cannot_load_is_an_error_with_the_log(rtx_without_gpu):

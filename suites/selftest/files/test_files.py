@@ -1,5 +1,6 @@
 """Golden files and JSON vectors: whole round trips, and clear errors that name the file."""
 
+import contextlib
 import copy
 import dataclasses
 import json
@@ -101,6 +102,47 @@ def test_a_vector_as_people_save_it_reads_the_same(tmp_path, contents):
 def test_a_bad_vector_is_named_with_its_field(tmp_path, field, value, words):
     with pytest.raises(UsageError, match=rf"vectors\.json: vector 2 \(middle\): .*{words}"):
         read_vectors(write(tmp_path, VECTOR, changed(field, value)), find)
+
+
+def tensor(dtype, *data):
+    return {"dtype": dtype, "shape": [1, 1, 1, len(data)], "data": data}
+
+
+def read_inputs(folder, op, attrs, **inputs):
+    vector = {
+        "op": op,
+        "attrs": attrs,
+        "inputs": inputs,
+        "outputs": {"output": tensor("float32", 0)},
+    }
+    return read_vectors(write(folder, vector), find)[0][0].inputs
+
+
+@pytest.mark.parametrize(("mask", "hidden"), [((True, False), -np.inf), ((1, 0), "-Infinity")])
+def test_a_vector_carries_booleans_and_infinity(tmp_path, mask, hidden):
+    ones = dict.fromkeys(["query", "key", "value"], tensor("float32", 1))
+    terms = {"mask": tensor("bool", *mask), "bias": tensor("float32", hidden, 2)}
+    inputs = read_inputs(tmp_path, "attention", {}, **ones, **terms)
+    assert [inputs[name].ravel().tolist() for name in terms] == [[True, False], [-np.inf, 2]]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value", "words"),
+    [
+        ("float8_e4m3fn", 0.015625, None),
+        ("float8_e5m2", -np.inf, None),
+        ("float8_e4m3fn", 500, "too large for float8_e4m3fn"),
+        ("float8_e4m3fn", np.inf, "too large for float8_e4m3fn"),
+        ("uint8", -1, "does not fit uint8"),
+        ("bool", 2, "2, which is no bool"),
+        ("bool", True, "must be int8 or uint8 or float8"),
+    ],
+)
+def test_a_one_byte_number_arrives_or_is_refused(tmp_path, dtype, value, words):
+    inputs = {"input": tensor(dtype, value), "scale": tensor("float32", 1)}
+    with pytest.raises(UsageError, match=words) if words else contextlib.nullcontext():
+        input = read_inputs(tmp_path, "dequantize_linear", {"block": [0] * 4}, **inputs)["input"]
+        assert (input.dtype.name, input.item()) == (dtype, value)
 
 
 def test_what_a_vector_holds_in_vain_is_told(tmp_path):

@@ -251,3 +251,13 @@ def test_a_marked_decision_may_go_either_way_where_the_steps_are_too_many(monkey
 
     assert [problem(66), problem(67)] == [None, None]
     assert problem(66, 72)
+
+
+def test_a_side_that_needs_many_decisions_at_once_is_found_among_many_elements():
+    def reference(x):
+        ones = np.floor(x) - 2
+        return ones[:, 0] - np.prod(1 - ones[:, 1:], axis=1)
+
+    x = np.full((2000, 6), 3.0)
+    assert verdict(reference, x, np.full(2000, -1)).problem is None
+    assert verdict(reference, x, np.full(2000, 40)).problem

@@ -10,7 +10,7 @@ from opconform._backends.native import NativeLibrary, encode_attributes
 from opconform._backends.onnx import build_model
 from opconform._backends.onnx.adapter import OnnxAdapter, Session
 from opconform._spec import Adapter, Backend, Case, Guarded, NotRun, Operator, Runner
-from opconform._spec.dtypes import TABLE, Array
+from opconform._spec.dtypes import DTYPES, Array
 
 MAT_AXES = 4
 # In a real model, the later inputs of these nodes are constants, and pnnx needs them to be.
@@ -21,7 +21,7 @@ class KernelAdapter(Adapter):
     """Runs a NativeLibrary's kernels as a custom layer of ncnn."""
 
     requires = ("ncnn",)
-    dtypes = tuple(row.name for row in TABLE if row.size > 1)  # It travels as words.
+    dtypes = DTYPES
     checks = ("gradients",)
 
     def unavailable(self, call: NativeLibrary) -> str | None:

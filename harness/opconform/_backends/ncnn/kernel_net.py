@@ -37,7 +37,7 @@ class KernelNet:
             self._nets[description] = Net(text)
         return [
             from_mat(mat, planned.dtype, scalar=not planned.shape)
-            for mat, planned in zip(self._nets[description].run(mats), outputs)
+            for mat, planned in zip(self._nets[description].run(mats, raw=True), outputs)
         ]
 
     def plan(self, inputs: Inputs) -> list[Planned]:

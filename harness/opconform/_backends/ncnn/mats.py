@@ -10,7 +10,7 @@ from opconform._spec.errors import Violation
 
 def _word(itemsize: int) -> str:
     """The binding crashes on 8-byte elements, so each travels as two words along the last axis."""
-    return "float16" if itemsize == 2 else "float32"
+    return {1: "int8", 2: "float16"}.get(itemsize, "float32")
 
 
 def to_mat(tensor: Array) -> ncnn.Mat:
@@ -32,14 +32,14 @@ def from_mat(mat: ncnn.Mat, dtype: str, *, scalar: bool = False) -> Array:
 
 
 class GuardedMat:
-    """A float32 map between channels of poison. The padding after each channel is poison too."""
+    """A map of words between channels of poison. The padding after each channel is poison too."""
 
     def __init__(self, tensor: Array, guard: str) -> None:
         channels, *plane = tensor.shape
         margin = 4  # A stray read by a few rows must not get past it, even on a one-row map.
         self._whole = ncnn.Mat((*plane[::-1], channels + 2 * margin))
         self._whole.fill(poison("float32", guard))
-        self._whole.numpy()[margin:-margin] = tensor
+        self._whole.numpy()[margin:-margin] = tensor.view("float32")
         self._before = self._whole.numpy().tobytes()
         self.mat = self._whole.channel_range(margin, channels)
 

@@ -59,17 +59,20 @@ class Net:
             file.write(weights)
             _check("load_model", self._net.load_model(file.name))
 
-    def run(self, inputs: Sequence[ncnn.Mat]) -> list[ncnn.Mat]:
+    def run(self, inputs: Sequence[ncnn.Mat], *, raw: bool = False) -> list[ncnn.Mat]:
         named = dict(zip(self._net.input_names(), inputs, strict=True))
-        return self.run_named(named, self._net.output_names())
+        return self.run_named(named, self._net.output_names(), raw=raw)
 
-    def run_named(self, inputs: Mapping[str, ncnn.Mat], wanted: Sequence[str]) -> list[ncnn.Mat]:
+    def run_named(
+        self, inputs: Mapping[str, ncnn.Mat], wanted: Sequence[str], *, raw: bool = False
+    ) -> list[ncnn.Mat]:
+        """Unless `raw`, ncnn unpacks each result, and turns one of bytes into float32."""
         extractor = self._net.create_extractor()
         for name, mat in inputs.items():
             _check("input", extractor.input(name, mat))
         outputs = {name: ncnn.Mat() for name in wanted}
         for name, mat in outputs.items():
-            _check("extract", extractor.extract(name, mat))
+            _check("extract", extractor.extract(name, mat, type=int(raw)))
         return list(outputs.values())
 
 

@@ -33,6 +33,7 @@ class Graph:
     def __init__(self, case: Case) -> None:
         self.dtype = case.dtype
         self.ranks = {name: tensor.ndim for name, tensor in case.tensors.items()}
+        self.dtypes = {name: dtype_name(tensor) for name, tensor in case.tensors.items()}
         # For a node that takes an extent as an attribute, and so holds for that extent alone.
         self.shapes = {name: tensor.shape for name, tensor in case.tensors.items()}
         self.opset = 19
@@ -87,8 +88,9 @@ def build_model(call: Any, op: Operator, case: Case) -> ModelProto:
         f"{name}_updated" if name in case.inputs else name: dtype
         for name, dtype in op.result_dtypes(case).items()
     }
-    if len(values) != len(results):
+    if len(op._with_absent(values, len(op.gradient_dtypes(case)))) != len(results):
         raise ValueError(f"the table gave {len(values)} values for {', '.join(results)}")
+    results = dict(list(results.items())[: len(values)])  # A table has no gradients.
     _name_outputs(graph, dict(zip(results, values)))
     inputs = [
         helper.make_tensor_value_info(

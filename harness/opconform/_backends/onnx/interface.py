@@ -48,7 +48,8 @@ def interface_problem(model: onnx.ModelProto, wanted: Interface) -> str | None:
         if wanted.keep_initializers_as_inputs not in (None, tensor.name in inputs):
             kept = "is" if tensor.name in inputs else "is not"
             return f"the initializer {tensor.name} {kept} among the model's inputs"
-    for value in model.graph.input:
+    # Not initializers, among which an output stands once it is folded into a constant.
+    for value in (value for value in model.graph.input if value.name in wanted.input_names):
         shape = declared_shape(value)
         for axis in wanted.dynamic_axes.get(value.name, ()):
             if shape and isinstance(shape[axis], int):

@@ -162,5 +162,5 @@ def _assumed_inputs(graph: GraphProto) -> dict[str, Array]:
 
 BACKENDS = [
     Backend("tensorrt", TensorRTAdapter(own_nodes=True), ["native"], own_code=True),
-    Backend("tensorrt_builtin", TensorRTAdapter(), ["onnx"]),
+    Backend("tensorrt_builtin", TensorRTAdapter(), ["tensorrt_builtin", "onnx"]),
 ]

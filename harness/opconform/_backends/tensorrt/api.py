@@ -13,7 +13,8 @@ from . import MODULE
 trt: Any = importlib.import_module(MODULE)
 
 TYPES = {row.name: getattr(trt, row.tensorrt) for row in TABLE if row.tensorrt}
-TYPES |= {"bool": trt.bool, "int8": trt.int8, "uint8": trt.uint8}  # A whole model may have these.
+# These are never the dtype under test, but a model may have them.
+TYPES |= {"bool": trt.bool, "int8": trt.int8, "uint8": trt.uint8, "float8_e4m3fn": trt.fp8}
 TYPE_NAMES = {kind: name for name, kind in TYPES.items()}
 
 

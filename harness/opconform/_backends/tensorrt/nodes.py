@@ -16,6 +16,7 @@ from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper, shape
 from opconform._backends.native import COUNTED, Buffer, KernelCall, Planned, host_inputs, node_type
 from opconform._spec.dtypes import ONNX_CODES, ONNX_DTYPES, Array
 
+from .one_byte import carry_as_int8
 from .profile import Feeds
 
 DOMAIN = "opconform"
@@ -32,7 +33,8 @@ class Signature(NamedTuple):
     """What a plugin knows beforehand. It is equal for all inputs that one engine can take."""
 
     present: list[int]  # The kernel's inputs that the node has.
-    host_values: list[list[int] | None]  # For each of those, if it sizes an output.
+    dtypes: list[str]  # Theirs.
+    host_values: list[list[int] | None]  # For each of them, if it sizes an output.
     outputs: list[Planned]  # An extent that copies an input's is 0.
 
     @property
@@ -44,8 +46,10 @@ class Signature(NamedTuple):
 
     @classmethod
     def decode(cls, text: str) -> "Signature":
-        present, host_values, outputs = json.loads(text)
-        return cls(present, host_values, [Planned(t, tuple(s), tuple(o)) for t, s, o in outputs])
+        present, dtypes, host_values, outputs = json.loads(text)
+        return cls(
+            present, dtypes, host_values, [Planned(t, tuple(s), tuple(o)) for t, s, o in outputs]
+        )
 
 
 def kernels_of(libraries: Sequence[Path]) -> dict[str, Kernel]:
@@ -59,6 +63,7 @@ def as_plugins(model: ModelProto, feeds: Feeds, kernels: Mapping[str, Kernel]) -
     if not own:
         return model
     traced, values = _with_shapes_of(model, feeds), _constants(model) | dict(feeds)
+    dtypes: dict[str, str] = {}
     for node in own:
         if node.op_type not in kernels:
             raise ValueError(f"no kernel library has the node {DOMAIN}::{node.op_type}")
@@ -69,6 +74,9 @@ def as_plugins(model: ModelProto, feeds: Feeds, kernels: Mapping[str, Kernel]) -
             for name, output in zip(node.output, signature.outputs)
         )
         _rewrite(node, kernel, signature._replace(outputs=list(map(_general, signature.outputs))))
+        dtypes.update(zip(node.input, signature.dtypes))
+        dtypes.update(zip(node.output, (output.dtype for output in signature.outputs)))
+    carry_as_int8(model, DOMAIN, dtypes)
     return model
 
 
@@ -127,6 +135,7 @@ def _plan(
     attributes = helper.get_node_attr_value(node, "attributes").decode()
     return Signature(
         list(buffers),
+        [buffer.dtype for buffer in buffers.values()],
         [host[index].tolist() if index in host else None for index in buffers],
         KernelCall(kernel.library, kernel.name, inputs, attributes).outputs,
     )

@@ -13,6 +13,7 @@ from opconform._backends.native import COUNTED, MAX_RANK, Buffer, KernelCall, no
 from .api import TYPE_NAMES, TYPES, callback, granted, trt
 from .memory import Block, on_stream, write_int64
 from .nodes import Kernel, Signature
+from .one_byte import carrier
 
 VERSION = "1"
 # Text, since TensorRT cuts integer fields to 32 bits.
@@ -29,7 +30,7 @@ class Plugin(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPl
         trt.IPluginV3OneRuntime.__init__(self)
         self._kernel, self._fields, self._device, self._phase = kernel, fields, device, phase
         self._signature = Signature.decode(fields["signature"])
-        self._dtypes = [output.dtype for output in self._signature.outputs]
+        self._dtypes = [carrier(output.dtype) for output in self._signature.outputs]
         self._dtypes += ["int64"] * self._signature.is_counted
         self.plugin_name, self.plugin_version = node_type(kernel.name), VERSION
         self.plugin_namespace = str(kernel.library)
@@ -128,9 +129,12 @@ class Plugin(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPl
         signature = self._signature
         host = [None if v is None else np.array(v, np.int64) for v in signature.host_values]
         buffers: list[Buffer | None] = [None] * (signature.present[-1] + 1)
-        for index, desc, address, values in zip(signature.present, input_descs, inputs, host):
+        given = zip(signature.present, signature.dtypes, input_descs, inputs, host)
+        for index, dtype, desc, address, values in given:
+            if TYPE_NAMES[desc.type] != carrier(dtype):
+                raise RuntimeError(f"input {index} came as {TYPE_NAMES[desc.type]}, not {dtype}")
             data = address if values is None else values.ctypes.data
-            buffers[index] = Buffer(TYPE_NAMES[desc.type], tuple(desc.dims), data)
+            buffers[index] = Buffer(dtype, tuple(desc.dims), data)
         call = KernelCall(*self._kernel, buffers, self._fields["attributes"])
         for needed, declared, desc in zip(call.outputs, signature.outputs, output_descs):
             room = list(desc.dims)

@@ -13,6 +13,7 @@ from .api import stage
 from .build import build
 from .execute import Engine
 from .nodes import DOMAIN, as_plugins, kernels_of
+from .one_byte import as_carried, as_declared
 from .parse import parse
 from .plugin import register_kernel
 from .profile import Feeds, Profile
@@ -35,7 +36,11 @@ class Session:
         self._loaded: list[_Loaded] = []
 
     def __call__(self, feeds: Feeds) -> list[Array]:
-        model, profile = as_plugins(self._model, feeds, self._kernels), Profile.of(feeds)
+        model = as_plugins(self._model, feeds, self._kernels)
+        return as_declared(self._model, self._run(model, as_carried(model, feeds)))
+
+    def _run(self, model: ModelProto, feeds: Feeds) -> list[Array]:
+        profile = Profile.of(feeds)
         for loaded in self._loaded:
             if loaded.model == model and (wider := loaded.profile.including(feeds)):
                 if wider == loaded.profile:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from opconform._backends.buffers import place, require_untouched
-from opconform._spec import Array, Case, Guarded, Operator, SideStream
+from opconform._spec import Case, Guarded, Operator, SideStream
 from opconform._spec.errors import NoGradient
 from opconform._spec.torch_arrays import to_numpy
 
@@ -44,11 +44,11 @@ class Call:
             returned = function(*op.arguments(inputs), **case.attrs)
         self._outputs = collect_outputs(op, returned, inputs)
 
-    def results(self) -> Iterator[Array]:
+    def results(self) -> Iterator[Any]:
         results = [*self._outputs, *self._gradients()]
         for name, (buffer, before) in self._buffers.items():
             require_untouched(name, to_numpy(buffer), before, self._guard)
-        yield from map(to_numpy, results)
+        yield from (x if x is None else to_numpy(x) for x in results)
 
     def _conditions(self) -> AbstractContextManager[None]:
         if SideStream.of(self._case):
@@ -59,8 +59,10 @@ class Call:
         op, case = self._op, self._case
         used, outputs, cotangents = op.used_cotangents(case), [], []
         for spec, output in zip(op.outputs, self._outputs):
+            if output is None and spec.name in used and used[spec.name].any():
+                raise NoGradient(spec.name)
             # A wrong shape is better reported by the verdict on the outputs than by autograd.
-            if spec.name not in used or output.shape != used[spec.name].shape:
+            if output is None or spec.name not in used or output.shape != used[spec.name].shape:
                 continue
             if output.itemsize == 1:
                 continue  # A quantised output has no gradient, though torch lets float8 have one.
@@ -88,17 +90,21 @@ def _synchronized(device: str) -> Iterator[None]:
 
 def collect_outputs(
     op: Operator, returned: Any, inputs: Mapping[str, torch.Tensor]
-) -> list[torch.Tensor]:
+) -> list[torch.Tensor | None]:
+    """None stands for an optional output that the function left out."""
     names = [output.name for output in op.outputs]
     fresh = [name for name in names if name not in inputs]
     values = list(returned) if isinstance(returned, tuple | list) else [returned]
     if returned is None and not fresh:
         values = []
+    if len(values) != len(fresh):
+        values = op._with_absent(values)
     if len(values) not in (len(names), len(fresh)):
         raise ValueError(f"returned {len(values)} outputs, expected {', '.join(names)}")
-    for value in values:
-        if not isinstance(value, torch.Tensor):
+    found = dict(zip(names if len(values) == len(names) else fresh, values))
+    optional = [output.name for output in op.outputs if output.optional]
+    for name, value in found.items():
+        if not (isinstance(value, torch.Tensor) or (value is None and name in optional)):
             raise TypeError(f"returned a {type(value).__name__} where a tensor is expected")
     # What is updated in place is read from the input, whether or not it was returned too.
-    found = dict(zip(names if len(values) == len(names) else fresh, values)) | dict(inputs)
-    return [found[name] for name in names]
+    return [inputs.get(name, found.get(name)) for name in names]

@@ -16,7 +16,7 @@ from opconform._backends.onnx.interface import (
     shape_problem,
 )
 from opconform._backends.onnxruntime.adapter import OnnxRuntimeAdapter
-from opconform._spec import Array, Case, Export, NotRun, Operator, Runner
+from opconform._spec import Case, Export, NotRun, Operator, Runner
 from opconform._spec.errors import Violation
 from opconform._spec.torch_arrays import to_torch
 
@@ -38,12 +38,12 @@ def prepare(
         runtime = OnnxRuntimeAdapter(libraries, own_nodes=True)
     module = _Kernel(call, op, case, request.initializers).eval()
     inputs = [to_torch(case.inputs[name].copy()) for name in module.input_names]
-    # An output that is updated in place cannot keep its input's name.
-    outputs = [name + "_updated" * (name in case.inputs) for name in op.output_dtypes(case)]
     with torch.no_grad():
-        examples = module(*(x.clone() for x in inputs))
+        examples = module.outputs(*(x.clone() for x in inputs))
+    # An output that is updated in place cannot keep its input's name.
+    outputs = [name + "_updated" * (name in case.inputs) for name in examples]
     # The legacy exporter must be told of dynamic outputs. Any extent may follow the data.
-    axes = {name: range(x.ndim) for name, x in zip(outputs, examples)}
+    axes = {name: range(x.ndim) for name, x in zip(outputs, examples.values())}
     wanted = Interface(
         module.input_names,
         outputs,
@@ -60,11 +60,11 @@ def prepare(
         return NotRun("unsupported", f"ONNX Runtime's own node is wrong here: {fault}")
     session = runtime.load(model.SerializeToString())
 
-    def run(case: Case) -> Sequence[Array]:
+    def run(case: Case) -> Sequence[Any]:
         results = session({name: case.inputs[name] for name in wanted.input_names})
         if problem := shape_problem(model, results):
             raise Violation(problem)
-        return results
+        return list(map(dict(zip(examples, results)).get, op.output_dtypes(case)))
 
     return run
 
@@ -83,9 +83,13 @@ class _Kernel(torch.nn.Module):
             self.register_parameter(f"stored_{name}", weight)
 
     def forward(self, *arguments: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return tuple(self.outputs(*arguments).values())
+
+    def outputs(self, *arguments: torch.Tensor) -> dict[str, torch.Tensor]:
         op, case, given = self._op, self._case, dict(zip(self.input_names, arguments))
         inputs = {n: given[n] if n in given else getattr(self, f"stored_{n}") for n in case.inputs}
         for name in inputs.keys() & op.output_dtypes(case):
             inputs[name] = inputs[name].clone()
         returned = self._function(*op.arguments(inputs), **case.attrs)
-        return tuple(collect_outputs(op, returned, inputs))
+        outputs = zip(op.outputs, collect_outputs(op, returned, inputs))
+        return {spec.name: output for spec, output in outputs if output is not None}

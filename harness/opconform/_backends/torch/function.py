@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from opconform._spec import Array, Case, NotRun, Operator, Runner
+from opconform._spec import Array, Case, Export, NotRun, Operator, Runner
 
 from .adapter import TorchAdapter
 
@@ -22,6 +22,8 @@ class FunctionAdapter(TorchAdapter):
         self._uses_tf32 = arithmetic == "tf32"
 
     def prepare(self, call: Any, op: Operator, case: Case) -> Runner | NotRun:
+        if (request := Export.of(case)) and _loses_names(request, case):
+            return NotRun("unsupported", "torch's legacy exporter renames an output that it folds")
         runner = super().prepare(call, op, case)
         if isinstance(runner, NotRun):
             return runner
@@ -39,6 +41,12 @@ class FunctionAdapter(TorchAdapter):
                 return read(runner(case))
 
         return run
+
+
+def _loses_names(request: Export, case: Case) -> bool:
+    """That is a known fault of torch, and none of the kernel."""
+    is_constant = {*request.initializers} == {*case.inputs}
+    return request.exporter == "legacy" and request.constant_folding and is_constant
 
 
 def _on_threads(runner: Runner, case: Case) -> Iterable[Array]:

@@ -196,11 +196,15 @@ def traced_shapes(
     """
     buffers = [example and Buffer(*example) for example in examples]
     # The data of a host input is not known while tracing, so the kernel plans without it.
-    unknown = bool(host_inputs(library.file()).get(name)) or not all(
-        isinstance(extent, int) for shape in shapes for extent in shape or ()
-    )
+    on_host = host_inputs(library.file()).get(name, [])
+    is_symbolic = [not all(isinstance(extent, int) for extent in shape or ()) for shape in shapes]
+    unknown = bool(on_host) or any(is_symbolic)
+    # With another length, a host input may size an axis that is a copy in this example.
+    has_copies = not any(is_symbolic[i] for i in on_host if i < len(shapes))
 
     def extent(axis: int, value: int, origin: int) -> Any:
+        if origin >= 0 and not has_copies:
+            origin = COMPUTED
         if origin >= 0:
             return shapes[origin // MAX_RANK][origin % MAX_RANK]
         if origin == COUNTED:

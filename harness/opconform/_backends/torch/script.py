@@ -79,14 +79,16 @@ def _call_lines(op: Operator, case: Case) -> list[str]:
                 f"results[{position}:{position} + (len(results) == {len(op.outputs)})]"
                 f" = [tensors[{name!r}]]  # Updated in place."
             )
+    if any(output.optional for output in op.outputs):
+        lines.append(f"results += [None] * ({len(op.outputs)} - len(results))  # Left out.")
     if leaves:
         used, order = op.used_cotangents(case), list(op.output_dtypes(case))
-        outputs = [f"results[{order.index(name)}]" for name in used]
-        cotangents = [f"tensors[{op.cotangent_name(name)!r}]" for name in used]
-        lines.append(
-            f"results += torch.autograd.grad([{', '.join(outputs)}], leaves, "
-            f"[{', '.join(cotangents)}], materialize_grads=True)"
-        )
+        pairs = [f"(results[{order.index(x)}], tensors[{op.cotangent_name(x)!r}])" for x in used]
+        lines += [
+            f"pairs = [{', '.join(pairs)}]",
+            "outputs, cotangents = zip(*(pair for pair in pairs if pair[0] is not None))",
+            "results += torch.autograd.grad(outputs, leaves, cotangents, materialize_grads=True)",
+        ]
     return lines
 
 

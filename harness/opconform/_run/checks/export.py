@@ -10,11 +10,13 @@ from opconform._cases.corpus import Corpus
 from opconform._cases.variations import SHAPE_CHANGES, with_other_shapes
 from opconform._run.registry import load_registry
 from opconform._spec import Case, Export, KnownFailure, Operator
+from opconform._spec.dtypes import FLOAT8, dtype_name
 from opconform._verdict import is_valid
 
 from .check import Check
 
 LEGACY_OPSETS = (11, 13, 17, 20)
+FLOAT8_OPSET = 19  # The first whose models can hold it.
 DYNAMO_OPSET = 20
 CASES_PER_DYNAMO_EXPORT = 64  # One takes as long as a hundred by the legacy exporter.
 WEIGHT_CHANCE = 0.25  # Of each input, to be stored in the model.
@@ -23,9 +25,12 @@ STANDARD_NODES = "onnxruntime_builtin"
 
 def for_legacy_exporter(corpus: Corpus, case: Case) -> Case:
     rng = np.random.default_rng([case.seed, 5])
-    request = Export(
-        "legacy", int(rng.choice(LEGACY_OPSETS)), bool(rng.integers(2)), bool(rng.integers(2))
-    )
+    opset = int(rng.choice(LEGACY_OPSETS))
+    if {*map(dtype_name, case.inputs.values()), *corpus.op.output_dtypes(case).values()} & {
+        *FLOAT8
+    }:
+        opset = max(opset, FLOAT8_OPSET)
+    request = Export("legacy", opset, bool(rng.integers(2)), bool(rng.integers(2)))
     weights = [name for name in case.inputs if rng.random() < WEIGHT_CHANCE]
     other = with_other_shapes(
         corpus, case, SHAPE_CHANGES, lambda other: set(weights) <= set(_same_shape(case, other))

@@ -37,7 +37,11 @@ def _constant_along_an_axis(
         return None
     if isinstance(corpus.op, Inferred) and name in corpus.op.structured_inputs:
         return None
-    first: Array = tensor.take([0], axes[rng.integers(len(axes))])
+    axis = axes[rng.integers(len(axes))]
+    # Integers may be the extents of an output, which must not grow without bounds.
+    first: Array = (
+        tensor.min(axis, keepdims=True) if tensor.dtype.kind == "i" else tensor.take([0], axis)
+    )
     constant = np.broadcast_to(first, tensor.shape).copy()
     if name == "cotangent":
         return replace(case, cotangent=constant)

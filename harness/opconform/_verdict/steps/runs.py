@@ -16,7 +16,7 @@ from ..rounding import Disturbance
 from .kinds import Call, Kind, denominator, is_real
 from .numpy_steps import follow_numpy
 from .picks import Picks, PickStep, find_pick
-from .sizes import error_sizes, operand_size
+from .sizes import cast_error, error_sizes, operand_size
 
 # An input is exact, but a kernel may scale or shift it, and round that, before it is used.
 INPUT_ROUNDINGS = 0.7
@@ -77,6 +77,10 @@ class Run(Disturbance):
         return self._disturbed(
             x, self._marked_roundoff() * magnitude(np.abs(x) + np.asarray(extent))
         )
+
+    def stored(self, x: Any, dtype: str) -> Any:
+        size = cast_error(np.asarray(x), self.precision, dtype)
+        return x if size is None else self._disturbed(np.asarray(x), size)
 
     def _marked_roundoff(self) -> float:
         return 2 * self.precision.step / self.precision.error_limit

@@ -18,7 +18,7 @@ def error_sizes(
     if call.kind in (Kind.DECISION, Kind.PICK):
         return [None] * len(results)
     if call.kind is Kind.CAST_BACK:
-        return [_cast_error(results[0], precision, dtype)]
+        return [cast_error(results[0], precision, dtype)]
     sizes: list[Array | None] = []
     for result, inner in zip(results, _inner_sizes(call, results, precision)):
         if not is_real(result):
@@ -63,7 +63,7 @@ def _inner_sizes(call: Call, results: Sequence[Array], precision: Precision) -> 
     ]
 
 
-def _cast_error(result: Array, precision: Precision, dtype: str) -> Array | None:
+def cast_error(result: Array, precision: Precision, dtype: str) -> Array | None:
     if dtype not in FLOATS:
         return None
     error = unit_roundoff(dtype) * magnitude(result) + float(finfo(dtype).smallest_subnormal)
