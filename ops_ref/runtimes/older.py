@@ -10,7 +10,7 @@ import numpy as np
 
 from opconform import Case, KnownFailure, Unsupported, register
 
-from .export import DEFORMABLE, DYNAMO_20, LEGACY_11, ONE_REGION
+from .export import DEFORMABLE, DYNAMO_20, ONE_REGION
 from .onnx import ORT
 from .torch_builtin import BACKEND
 from .torch_builtin.quantization import has_a_quotient_past_32_bits
@@ -40,7 +40,7 @@ if _is_below((1, 32), "onnxruntime", "onnxruntime-gpu"):
             "quantize_linear",
             "with blocks, a quotient past 32 bits wraps around before it is clamped",
             when=lambda case: sum(case["block"]) > 1 and has_a_quotient_past_32_bits(case),
-            pinned={"input": [[2.0**33], [1]], "scale": [[1]], "block": [2, 1]},
+            pinned={"input": [[2.0**33, 1], [1, 1]], "scale": [[1, 1]], "block": [2, 1]},
             versions={"onnxruntime": ["1.30.0"]},
         ),
     )
@@ -86,24 +86,22 @@ if _is_below((0, 7, 2), "onnxscript"):
             options=DYNAMO_20,
             versions={"onnxscript": ["0.6.2"]},
         ),
+        KnownFailure(
+            BACKEND,
+            "roll",
+            "the dynamo export raises for the axis -1",
+            when=lambda case: _by_dynamo(case) and -1 in (case["dims"] or ()),
+            pinned={"input": np.eye(4), "shifts": [1, 0], "dims": [1, -1]},
+            check="export",
+            options=DYNAMO_20,
+            versions={"onnxscript": ["0.6.2"]},
+        ),
     )
 
 if _is_below((0, 27), "torchvision"):
     register(Unsupported(BACKEND, "nms_rotated", "this torchvision has no rotated IoU"))
 
 if _is_below((0, 29), "torchvision"):
-    register(
-        KnownFailure(
-            BACKEND,
-            "roi_align",
-            "below opset 16 the legacy export shifts an aligned region, but widens a small one",
-            when=lambda case: case.options.get("opset", 16) < 16 and case["aligned"],
-            pinned={**ONE_REGION, "rois": [[0, 0.5, 0.5, 0.75, 0.75]]},
-            check="export",
-            options=LEGACY_11,
-            versions={"torchvision": ["0.26.0"]},
-        )
-    )
     for _op, _mask in (("deform_conv2d", {}), ("modulated_deform_conv2d", {"mask": [[[[1]]]]})):
         register(
             KnownFailure(

@@ -59,10 +59,22 @@ class Expectation:
             yield count, (found := self.compare(got, count, count // 2))
             if count and self._finds_sides(evidence, count):
                 yield count, (found := self.compare(got, count, count))
-        while 2 * count <= most_runs and self._may_lack_sides(found, count):
+        # A position that is blurred over many pixels takes many runs to reach them all.
+        while 2 * count <= most_runs and self._reached(count) > 1.01 * self._reached(count // 2):
             count *= 2
             self._finds_sides(evidence, count)
             yield STAGES[-1], (found := self.compare(got, STAGES[-1], count))
+        # So does a side that needs several decisions to change at once. These further runs may
+        # show the kernel's side, but widen no bound.
+        while 2 * count <= most_runs and self._is_wrong_only_at_jumps(found, count):
+            count *= 2
+            self._finds_sides(evidence, count)
+            pairs = zip(found, self.compare(got, STAGES[-1], count))
+            found = [
+                new if new.rms_share else replace(old, error=np.fmin(old.error, new.error))
+                for old, new in pairs
+            ]
+            yield STAGES[-1], found
 
     def compare(self, got: Results, error_runs: int, side_runs: int) -> list[Comparison]:
         errors, sides = (
@@ -79,15 +91,12 @@ class Expectation:
         self.sides += [evidence.sides(number, wanted) for number in range(len(self.sides), count)]
         return any(self.sides[:count])
 
-    def _may_lack_sides(self, found: Sequence[Comparison], count: int) -> bool:
-        jumped = self._jumped(count)
-        # A position that is blurred over many pixels takes many runs to reach them all.
-        now, before = (sum(x.sum() for x in masks) for masks in (jumped, self._jumped(count // 2)))
-        # So does a side that needs several decisions to change at once.
-        only_at_jumps = now and not any(
-            ((x.shares > 1) & ~at).any() for x, at in zip(found, jumped)
-        )
-        return bool(now > 1.01 * before or only_at_jumps)
+    def _reached(self, count: int) -> int:
+        return sum(int(at.sum()) for at in self._jumped(count))
+
+    def _is_wrong_only_at_jumps(self, found: Sequence[Comparison], count: int) -> bool:
+        pairs = list(zip(found, self._jumped(count)))
+        return bool(pairs) and not any(((x.shares > 1) & ~at).any() for x, at in pairs)
 
     def _jumped(self, count: int) -> list[Array]:
         """For each tensor, the elements that have jumped in the first runs."""
