@@ -14,6 +14,7 @@ from .bound import Comparison, ExpectedTensor
 # The reruns of the reference, which are made in these stages until the result passes.
 STAGES = (0, 2, 4, 8, 16, 32)
 MOST_RUNS = 1024  # Of those that look for jumps, while they still find new ones.
+RARE = 0.1  # The largest share of the elements at jumps whose sides those runs may have missed.
 # For the sake of memory, a large result gets fewer runs. They are the later ones, which are wider.
 MOST_KEPT_ELEMENTS, FEWEST_RUNS, SKIPPED_RUNS = 2**25, 8, 4
 
@@ -66,7 +67,7 @@ class Expectation:
             yield STAGES[-1], (found := self.compare(got, STAGES[-1], count))
         # So does a side that needs several decisions to change at once. These further runs may
         # show the kernel's side, but widen no bound.
-        while 2 * count <= most_runs and self._is_wrong_only_at_jumps(found, count):
+        while 2 * count <= most_runs and self._may_lack_rare_sides(found, count):
             count *= 2
             self._finds_sides(evidence, count)
             pairs = zip(found, self.compare(got, STAGES[-1], count))
@@ -94,9 +95,11 @@ class Expectation:
     def _reached(self, count: int) -> int:
         return sum(int(at.sum()) for at in self._jumped(count))
 
-    def _is_wrong_only_at_jumps(self, found: Sequence[Comparison], count: int) -> bool:
-        pairs = list(zip(found, self._jumped(count)))
-        return bool(pairs) and not any(((x.shares > 1) & ~at).any() for x, at in pairs)
+    def _may_lack_rare_sides(self, found: Sequence[Comparison], count: int) -> bool:
+        """Whether the wrong elements are a few among many that are at jumps."""
+        wrong, jumped = [x.shares > 1 for x in found], self._jumped(count)
+        is_few = sum(x.sum() for x in wrong) <= RARE * sum(at.sum() for at in jumped)
+        return bool(jumped and is_few) and not any((x & ~at).any() for x, at in zip(wrong, jumped))
 
     def _jumped(self, count: int) -> list[Array]:
         """For each tensor, the elements that have jumped in the first runs."""

@@ -76,7 +76,7 @@ def test_a_spoilt_golden_file_is_bad_input_and_no_failure_of_a_backend(cli, tmp_
 
 
 def test_golden_verify_passes(cli):
-    done = cli("golden", "verify")
+    done = cli("golden", "verify", "nms", "quantize_linear")  # The suites verify them all.
     assert done.returncode == 0
     assert done.stdout.endswith(" passed, 0 failed, 0 skipped\n")
 

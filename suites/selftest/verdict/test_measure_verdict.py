@@ -3,12 +3,13 @@
 import pytest
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
-def test_no_formula_raises_an_alarm(dtype):
+@pytest.mark.parametrize(("third", "dtype"), list(enumerate(["float32", "float16", "bfloat16"])))
+def test_no_formula_raises_an_alarm(third, dtype):
+    """Each formula in one dtype. `tox -e formulas` has them in all."""
     from formulas import PAIRS
     from measure_verdict import judge_right_kernel
 
-    found = [judge_right_kernel((name, dtype, 0, 5, "cpu")) for name in PAIRS]
+    found = [judge_right_kernel((name, dtype, 0, 5, "cpu")) for name in list(PAIRS)[third::3]]
     assert [alarm for _, _, alarms in found for alarm in alarms] == []
     assert all(n["cases"] and n["cases"] + n["declined"] == 5 for _, n, _ in found)
 
