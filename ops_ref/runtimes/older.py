@@ -45,19 +45,6 @@ if _is_below((1, 32), "onnxruntime", "onnxruntime-gpu"):
         ),
     )
 
-if _is_below((2, 14), "torch"):
-    register(
-        KnownFailure(
-            BACKEND,
-            "attention",
-            "it divides by zero for keys of no heads, and crashes",
-            when=lambda case: case["key"].shape[1:2] == (0,),
-            pinned={"query": [[[[1]]]], **dict.fromkeys(["key", "value"], np.ones((1, 0, 1, 1)))},
-            check="invalid",
-            versions={"torch": ["2.11.0"]},
-        )
-    )
-
 if _is_below((0, 7, 2), "onnxscript"):
     register(
         *(

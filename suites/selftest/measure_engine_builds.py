@@ -11,6 +11,8 @@ from collections import Counter
 from types import SimpleNamespace
 from unittest import mock
 
+import numpy as np
+
 from opconform import NativeLibrary, NotRun
 from opconform._backends.tensorrt import adapter, session
 from opconform._run.checks import CHECKS
@@ -42,7 +44,7 @@ def pretended_gpu(builds, parses):
             parse=parse_unless_plugin,
             register_kernel=lambda kernel: None,
             build=lambda *_, **__: builds.append(1),
-            Engine=lambda plan, outputs: lambda feeds: [0] * len(outputs),
+            Engine=lambda plan, outputs: lambda feeds: [np.zeros(0)] * len(outputs),
         ),
     ):
         yield

@@ -1,7 +1,10 @@
 from typing import Any
 
-from opconform import Unsupported, implements, register
+import numpy as np
 
+from opconform import KnownFailure, Unsupported, implements, register
+
+from .._versions import TORCH
 from . import BACKEND, rounds_in_16_bits
 
 
@@ -54,5 +57,18 @@ def rotary_embedding(input: Any, cos: Any, sin: Any, positions: Any, *, interlea
 register(
     rounds_in_16_bits("attention"),
     rounds_in_16_bits("rotary_embedding"),
+    KnownFailure(
+        BACKEND,
+        "attention",
+        "it divides by zero for keys or values of no heads, and crashes",
+        when=lambda case: (0,) in (case["key"].shape[1:2], case["value"].shape[1:2]),
+        pinned={
+            "query": np.ones((1, 2, 1, 1)),
+            "key": np.ones((1, 0, 1, 1)),
+            "value": np.ones((1, 1, 1, 2)),
+        },
+        check="invalid",
+        versions=TORCH,
+    ),
     Unsupported(BACKEND, "attention", "torch has no softcap", when=lambda case: case["softcap"]),
 )

@@ -258,6 +258,6 @@ def test_a_side_that_needs_many_decisions_at_once_is_found_among_many_elements()
         ones = np.floor(x) - 2
         return ones[:, 0] - np.prod(1 - ones[:, 1:], axis=1)
 
-    x = np.full((2000, 4), 3.0)
-    assert verdict(reference, x, np.full(2000, -1)).problem is None
-    assert verdict(reference, x, np.full(2000, 40)).problem
+    x, is_rare = np.full((400, 6), 3.0), np.arange(400) < 20
+    assert verdict(reference, x, np.where(is_rare, -1, 1)).problem is None
+    assert verdict(reference, x, np.where(is_rare, 40, 1)).problem
