@@ -68,8 +68,10 @@ def _softmax(
     scores = np.where(visible, scores if bias is None else scores + bias, -np.inf)
     sees_a_key = visible.any(axis=-1, keepdims=True)
     top = np.where(sees_a_key, scores.max(axis=-1, keepdims=True, initial=-np.inf), 0)
-    lse = top + np.log(np.where(sees_a_key, np.exp(scores - top).sum(axis=-1, keepdims=True), 1))
-    return Softmax(np.exp(scores - lse), slopes, np.where(sees_a_key, lse, -np.inf)[..., 0])
+    log_total = np.log(np.where(sees_a_key, np.exp(scores - top).sum(axis=-1, keepdims=True), 1))
+    # This is exp(score - lse), less the digits that a large lse would lose.
+    weights = np.exp(scores - top - log_total)
+    return Softmax(weights, slopes, np.where(sees_a_key, top + log_total, -np.inf)[..., 0])
 
 
 def reference(
