@@ -32,7 +32,9 @@ class Portable(opconform.Adapter):
             outputs = run(op.name, inputs, case.attrs)
             if case.cotangent is None:
                 return outputs
-            return outputs + run(f"{op.name}_grad", [*inputs, case.cotangent], case.attrs)
+            return outputs + run(
+                f"{op.name}_grad", [*inputs, *case.cotangent_tensors.values()], case.attrs
+            )
 
         return runner
 
