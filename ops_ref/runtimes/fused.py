@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from opconform import (
     Arithmetic,
     Backend,
@@ -156,6 +158,15 @@ register(
         when=_fits_neither_node,
     ),
     refuses_short_tables(FUSED),
+    KnownFailure(
+        FUSED,
+        "rms_norm",
+        "it divides by zero for an empty residual, and crashes",
+        when=lambda case: not all(x.size for x in case.inputs.values()),
+        pinned={"input": [[[1]]], "weight": [1], "residual": np.ones((0, 1, 1))},
+        check="invalid",
+        versions=ONNXRUNTIME,
+    ),
     KnownFailure(
         FUSED,
         "attention",
