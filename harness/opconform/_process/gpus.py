@@ -6,8 +6,8 @@ import re
 import shutil
 import subprocess
 
-# As torch, Triton, CuPy, ONNX Runtime, TensorRT and the CUDA runtime itself word it.
 NO_DRIVER = "driver version is insufficient"
+# As torch, Triton, CuPy, ONNX Runtime, TensorRT and the CUDA runtime itself word it.
 _CUDA_ERROR = re.compile(
     r"CUDA[ _](error|failure)|cudaError|\[CUDA\]|Cuda Runtime|CU(BLAS|DNN)_STATUS_EXECUTION"
     r"|illegal (memory access|instruction)|misaligned address|unspecified launch failure",

@@ -4,7 +4,7 @@ import functools
 import importlib
 import sys
 from collections.abc import Callable, Iterable
-from importlib.metadata import distribution
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -31,8 +31,8 @@ def register(*entries: Entry) -> None:
 @functools.cache
 def _shipped_packages() -> set[str]:
     """Those of the plugins that are installed as a part of opconform."""
-    points = distribution("opconform").entry_points.select(group="opconform")
-    return {point.module.partition(".")[0] for point in points}
+    points = entry_points(group="opconform")
+    return {x.module.partition(".")[0] for x in points if x.dist and x.dist.name == "opconform"}
 
 
 def implements(dialect: str, op: str, **options: Any) -> Callable[[F], F]:

@@ -26,9 +26,8 @@ STANDARD_NODES = "onnxruntime_builtin"
 def for_legacy_exporter(corpus: Corpus, case: Case) -> Case:
     rng = np.random.default_rng([case.seed, 5])
     opset = int(rng.choice(LEGACY_OPSETS))
-    if {*map(dtype_name, case.inputs.values()), *corpus.op.output_dtypes(case).values()} & {
-        *FLOAT8
-    }:
+    dtypes = {*map(dtype_name, case.inputs.values()), *corpus.op.output_dtypes(case).values()}
+    if dtypes.intersection(FLOAT8):
         opset = max(opset, FLOAT8_OPSET)
     request = Export("legacy", opset, bool(rng.integers(2)), bool(rng.integers(2)))
     weights = [name for name in case.inputs if rng.random() < WEIGHT_CHANCE]
