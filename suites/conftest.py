@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import subprocess
@@ -6,6 +7,10 @@ import sys
 import pytest
 
 from opconform._process import query_gpus
+
+# Container images often set it, and each Python that a test starts would compile the harness anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+gc.set_threshold(100_000)  # Each search for garbage visits all of torch's objects.
 
 
 @pytest.fixture(scope="session")

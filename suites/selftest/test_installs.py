@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.packaging
+
 ROOT = Path(__file__).parents[2]
 QUICK = ["--backend=onnxruntime", "--require=onnxruntime", "--dtype=float32", "--profile=quick"]
 
