@@ -33,6 +33,10 @@ def has_a_quotient_past_32_bits(case: Case) -> bool:
     return float(abs(case["input"]).max()) >= 2**31 * float(case["scale"].min())
 
 
+def is_channels_last_with_scales_on_a_later_axis(case: Case) -> bool:
+    return case.layouts.get("input") == "channels_last" and any(case["block"][2:])
+
+
 register(
     no_kernel("quantize_linear", "float64", "float16", "bfloat16"),
     Unsupported(
@@ -47,6 +51,16 @@ register(
         "a quotient past 32 bits wraps around before it is clamped",
         when=has_a_quotient_past_32_bits,
         pinned={"input": [-(2.0**33)], "scale": [1], "zero_point": [-1], "block": [0]},
+        versions=TORCH,
+    ),
+    KnownFailure(
+        BACKEND,
+        "quantize_linear",
+        "it raises for a channels-last input with a scale for each row or column",
+        when=is_channels_last_with_scales_on_a_later_axis,
+        pinned={"input": [[[[1, 2]], [[3, 4]]]], "scale": [[[[1, 1]]]], "block": [0, 0, 0, 1]},
+        layouts={"input": "channels_last"},
+        check="layouts",
         versions=TORCH,
     ),
 )
