@@ -249,6 +249,14 @@ _wrong(
     versions=ONNXSCRIPT,
 )
 _wrong(
+    "rms_norm",
+    "the dynamo export takes an eps of at most 1e-8 for 0, and drops it",
+    lambda case: case.options.get("exporter") == "dynamo" and 0 < case["eps"] <= 1e-8,
+    pinned={"input": [0, 0], "weight": [1, 1], "eps": 1e-8},
+    options=DYNAMO_20,
+    versions=ONNXSCRIPT,
+)
+_wrong(
     "expand",
     "the legacy export leaves an extent of 1 as it is where it should become 0",
     _expands_one_to_none,
