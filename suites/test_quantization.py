@@ -57,7 +57,7 @@ class TestQuantizeLinear:
         ]
         expected = np.concatenate([numbers, low, even, high, numbers[[0, -1]]])
         for result in both(
-            quantize_linear, np.concatenate(given), real(ONE), block=[0], dtype=dtype
+            quantize_linear, np.concatenate(given), ONE.astype(real), block=[0], dtype=dtype
         ):
             np.testing.assert_array_equal(result, expected)
 

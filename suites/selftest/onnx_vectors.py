@@ -14,6 +14,9 @@ from onnx.backend.test.case import node as node_tests
 
 from ops_ref._quantization import FORMATS, INTEGERS
 
+# The tests of 1.19 expect the opposite order, which 1.24 has corrected.
+CAPS_AFTER_THE_BIAS = tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 24)
+
 
 def split_heads(x, heads):
     return x if x.ndim == 4 else x.reshape(*x.shape[:2], heads, -1).swapaxes(1, 2)
@@ -27,6 +30,8 @@ def attention(given, attrs, output):
         or attrs.get("right_window_size", -1) >= 0
         or (window >= 0 and not causal)
     ):
+        return None
+    if "softcap" in attrs and term is not None and CAPS_AFTER_THE_BIAS:
         return None
     query, output = (split_heads(x, attrs.get("q_num_heads")) for x in (query, output))
     key, value = (split_heads(x, attrs.get("kv_num_heads")) for x in (key, value))

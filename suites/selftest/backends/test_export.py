@@ -71,7 +71,10 @@ def test_the_cases_cover_both_exporters_and_each_way_of_storing_weights():
     assert sum(bool(case.options["dynamic_axes"]) for case in cases) > len(cases) / 2
 
 
-def test_the_dynamo_exporter_gets_a_case_that_the_backend_claims():
+def test_the_dynamo_exporter_gets_a_case_that_the_backend_claims(monkeypatch):
+    # An older onnxscript has a known failure that covers every case, and would leave no choice.
+    limits = [x for x in load_registry().declarations if isinstance(x, opconform.Unsupported)]
+    monkeypatch.setattr(load_registry(), "declarations", limits)
     *_, case = export_cases("roi_align", "torch_builtin", count=10)
     assert (case.options["exporter"], case["pool_mode"]) == ("dynamo", "avg")
 
