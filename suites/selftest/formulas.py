@@ -13,6 +13,11 @@ import torch.nn.functional as F
 
 ROUNDS = "16bit_intermediates"
 SUMS = "16bit_throughout"
+# torch's own convolution sums gradients in 16 bits. oneDNN's does not, but needs a recent CPU.
+CONVOLVES = {
+    "float16": SUMS,
+    "bfloat16": "float32" if torch.ops.mkldnn._is_mkldnn_bf16_supported() else SUMS,
+}
 
 
 @dataclass(frozen=True)
@@ -239,8 +244,8 @@ def linear_relu(x, weight):
     lambda x, w: F.conv1d(x, w, padding=w.shape[-1] - 1),
     (2, 3, 9),
     (4, 3, 5),
-    float16=SUMS,
     has_known_fault=lambda case, got: _has_one_tap(case) or _overflows_a_sum(case, got),
+    **CONVOLVES,
 )
 def conv1d(x, weight):
     taps = weight.shape[-1]
@@ -248,7 +253,7 @@ def conv1d(x, weight):
     return torch.einsum("nclk,ock->nol", windows, weight)
 
 
-@pair(None, (1, 2, 6, 7), (4, 2, 3, 3), float16=SUMS, has_known_fault=_overflows_a_sum)
+@pair(None, (1, 2, 6, 7), (4, 2, 3, 3), has_known_fault=_overflows_a_sum, **CONVOLVES)
 def conv2d(x, weight):
     return F.conv2d(x, weight[..., :3, :3], padding=1)
 
