@@ -18,6 +18,8 @@ BUILD = ROOT / "build" / "editable"
 def pytest_configure(config):
     if hasattr(config, "workerinput") or config.option.collectonly or config.option.help:
         return
+    if config.getoption("numprocesses", None):
+        os.environ.setdefault("OMP_NUM_THREADS", "1")  # The workers fill the cores already.
     import ops_ref
 
     if Path(ops_ref.__file__).resolve().parent != ROOT.resolve() / "ops_ref" or not BUILD.exists():

@@ -178,7 +178,10 @@ def test_two_calls_that_differ_within_the_bound_are_told(torch):
     assert "two calls" not in repr(check(torch.tanh, torch.tanh, torch.randn(3, 8)))
 
 
-def test_some_cases_run_on_several_threads(torch):
+def test_some_cases_run_on_several_threads(torch, request):
+    before = torch.get_num_threads()
+    request.addfinalizer(lambda: torch.set_num_threads(before))
+    torch.set_num_threads(2)
     torch.randn(1000, 1000).exp()  # Its pool of threads does not survive a fork.
 
     def kernel(x):
