@@ -22,6 +22,7 @@ QUICK = ("--conform-profile=quick", "--conform-check=values", "--conform-check=g
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.slow
 def test_the_code_of_a_page_runs(page, tmp_path):
     code = "\n\n".join(BLOCK.findall(page.read_text()))
     (tmp_path / "test_page.py").write_text(code)

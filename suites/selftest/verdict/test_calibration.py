@@ -12,7 +12,7 @@ import pytest
 import opconform
 from opconform import Input, Operator
 
-pytestmark = pytest.mark.usefixtures("in_tmp_path")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("in_tmp_path")]
 
 
 def operator(name, formula, generator, *inputs, **fields):

@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(("third", "dtype"), list(enumerate(["float32", "float16", "bfloat16"])))
 def test_no_formula_raises_an_alarm(third, dtype):

@@ -40,6 +40,7 @@ def in_float32(op, case, name, result):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "op", [pytest.param(op, id=op.name, marks=pytest.mark.operator(op.name)) for op in CATALOGUE]
 )
