@@ -4,12 +4,17 @@ Each says why the public way does not serve. Its tests name the part that a new 
 """
 
 import functools
+import gc
+import inspect
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from types import FunctionType
 from typing import Any
 from unittest import mock
 
 import torch
+from torch._library.custom_ops import OPDEFS, CustomOpDef
 from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
 from torch.utils._pytree import tree_leaves as tree_leaves
 
@@ -92,3 +97,144 @@ def keep_stream_busy(cycles: int) -> None:
 def was_updated(tensor: torch.Tensor) -> bool:
     """Whether a fresh tensor was written to, even with the same values. No public way tells."""
     return bool(tensor._version)
+
+
+def compiling_every_call() -> AbstractContextManager[Any]:
+    """Lifts the limits on recompiling, in this thread, and makes an error of any fallback."""
+    limits: dict[str, Any] = dict.fromkeys(
+        ["recompile_limit", "accumulated_recompile_limit"], 2**20
+    )
+    found: AbstractContextManager[Any] = torch._dynamo.config.patch(
+        **limits, fail_on_recompile_limit_hit=True, suppress_errors=False
+    )
+    return found
+
+
+def compiled_graphs() -> int:
+    """How many torch.compile has made since its caches were last emptied, or more."""
+    utils = sys.modules.get("torch._dynamo.utils")
+    return int(utils.counters["stats"]["unique_graphs"]) if utils else 0
+
+
+def forget_compilations() -> None:
+    """The public reset imports all the backends, so it is called only if there is a need."""
+    if torch._dynamo.convert_frame.input_codes.seen:
+        torch.compiler.reset()
+
+
+def compiled_reduction(value: Any) -> tuple[Any, ...] | None:
+    """How to pickle a compiled function or module. Left alone, some would lose their compiler."""
+    frames = sys.modules.get("torch._dynamo.eval_frame")
+    if frames is None:
+        return None
+    if isinstance(value, frames.OptimizedModule):
+        original, context = value._orig_mod, value.dynamo_ctx
+    elif isinstance(value, torch.nn.Module) and value._compiled_call_impl:
+        return object.__new__, (type(value),), vars(value)
+    elif isinstance(value, FunctionType) and vars(value).get("_torchdynamo_wrapper_id") == id(
+        value
+    ):
+        original = vars(value)["_torchdynamo_orig_callable"]
+        context = _closure(value)["self"]
+    else:
+        return None
+    if not isinstance(context, frames.OptimizeContext):
+        return torch.compiler.disable, (original,)
+    backend = context.callback
+    while inner := getattr(backend, "_torchdynamo_orig_backend", None):
+        backend = inner
+    return _compiled, (original, backend, context.fullgraph, context._dynamic)
+
+
+def _compiled(original: Any, backend: Any, fullgraph: bool, dynamic: bool | None) -> Any:
+    import torch._dynamo
+
+    return torch._dynamo.optimize(backend, nopython=fullgraph, dynamic=dynamic)(original)
+
+
+def registered_operators() -> set[str]:
+    """All, as NAMESPACE::NAME. torch.ops lists only those that have been used."""
+    return {name.partition(".")[0] for name in torch._C._dispatch_get_all_op_names()}
+
+
+def dispatch_keys(name: str) -> list[str]:
+    """Those for which an operator has kernels of its own, in any overload."""
+    overloads = [x for x in torch._C._dispatch_get_all_op_names() if x.partition(".")[0] == name]
+    lines = (line for x in overloads for line in torch._C._dispatch_dump(x).splitlines())
+    keys = (line.partition(":")[0] for line in lines if " :: " in line or "boxed" in line)
+    return sorted({key.removesuffix("[alias]") for key in keys if "inactive" not in key})
+
+
+def operator_path(value: Any) -> list[str] | None:
+    """The attributes that lead from torch.ops to a namespace, an operator or an overload."""
+    if isinstance(value, torch._ops._OpNamespace):
+        return [value.name]
+    if isinstance(value, torch._ops.OpOverloadPacket):
+        return value._qualified_op_name.split("::")
+    if isinstance(value, torch._ops.OpOverload):
+        return [*value._schema.name.split("::"), value._overloadname]
+    return None
+
+
+def python_formulas(name: str) -> dict[str, Any]:
+    """What register_fake and register_autograd were given. Only C++ refers to the latter."""
+    from torch._library.simple_registry import singleton
+
+    fake = singleton.find(name).fake_impl.kernel
+    found: dict[str, Any] = {"fake": fake and _closure(fake.func).get("func", fake.func)}
+    for function in (x for x in gc.get_objects() if type(x) is FunctionType):
+        if function.__qualname__ == "make_autograd_impl.<locals>.backward":
+            variables = _closure(function)
+            if variables["op"].name() == name:
+                info = variables["info"]
+                found["autograd"] = info._backward_fn, info._setup_context_fn
+    return found
+
+
+def add_python_formulas(name: str, formulas: dict[str, Any]) -> None:
+    """Unless the modules that were imported have added them."""
+    keys = dispatch_keys(name)
+    if formulas["fake"] and "Meta" not in keys:
+        torch.library.register_fake(name, formulas["fake"])
+    if "autograd" in formulas and "Autograd" not in keys:
+        backward, setup_context = formulas["autograd"]
+        torch.library.register_autograd(name, backward, setup_context=setup_context)
+
+
+def custom_op_named(name: str) -> Any:
+    """The object that custom_op or triton_op returned, or None."""
+    return OPDEFS.get(name)
+
+
+def custom_op_reduction(value: Any) -> tuple[Any, ...] | None:
+    """How to pickle such an object. Its functions are state, since they may well call it."""
+    if not isinstance(value, CustomOpDef):
+        return None
+    kernels = {
+        device: _closure(inspect.unwrap(wrapper))["fn"]
+        for device, wrapper in value._backend_fns.items()
+    }
+    names = ("_init_fn", "_abstract_fn", "_backward_fn", "_setup_context_fn", "_torch_dispatch_fns")
+    state = kernels, getattr(value, "_autocast_dtype", {}), {x: getattr(value, x) for x in names}
+    made = value._namespace, value._name, value._schema, value._tags
+    return _new_custom_op, made, state, None, None, _fill_custom_op
+
+
+def _new_custom_op(namespace: str, name: str, schema: str, tags: Any) -> Any:
+    return CustomOpDef(namespace, name, schema, print, tags)
+
+
+def _fill_custom_op(operator: Any, state: tuple[Any, ...]) -> None:
+    kernels, autocast, functions = state
+    for kind, function in functions.pop("_torch_dispatch_fns").items():
+        operator.register_torch_dispatch(kind, function)
+    vars(operator).update(functions)
+    for device, kernel in kernels.items():
+        operator.register_kernel(device, kernel)
+    for device, dtype in autocast.items():
+        operator.register_autocast(device, dtype)
+
+
+def _closure(function: Any) -> dict[str, Any]:
+    cells = zip(function.__code__.co_freevars, function.__closure__ or ())
+    return {name: cell.cell_contents for name, cell in cells}

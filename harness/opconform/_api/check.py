@@ -1,49 +1,48 @@
 """opconform.check: the verdict on one torch function."""
 
+import contextlib
 import math
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from opconform._backends.reference.adapter import ReferenceAdapter
-from opconform._backends.torch.forking import safest_worker
-from opconform._backends.torch.function import FunctionAdapter
+from opconform._backends.torch.forking import safest_start
 from opconform._cases.draw import Draw
-from opconform._process import Worker
+from opconform._process import OutOfTime, Start, time_limited
 from opconform._run.checks import CHECKS
 from opconform._run.failures import save_files
+from opconform._run.plan import OUT_OF_TIME
 from opconform._run.registry import load_registry
 from opconform._run.repro import FUNCTION_BACKEND
 from opconform._run.session import Session
 from opconform._run.settings import CHECK_CASES, PROFILES, SURROUNDINGS, Settings, Surroundings
-from opconform._spec import Backend, Case, Implementation, Operator, Registry, Result, as_list
+from opconform._run.subject import Subject
+from opconform._spec import (
+    Answer,
+    Backend,
+    Case,
+    Implementation,
+    Operator,
+    Registry,
+    Result,
+    as_list,
+)
 from opconform._spec.declarations import Arithmetic, Unsupported
 from opconform._spec.dtypes import usual_dtype
 from opconform._spec.errors import UsageError, require_known
 
-from .check_run import CheckRun
-from .pacing import Clock
 from .replay import read_saved, replay, require_usable
 from .report import Report
 
 if TYPE_CHECKING:
-    from .examples import Described
+    from .examples import Described, Options
 
-USUAL_SECONDS = 30  # For each dtype of a reference with examples, whose cost is anyone's guess.
-
-
-@contextmanager
-def _with_autograd() -> Iterator[None]:
-    """Whatever the caller has turned off, or all gradients would be 0 on both sides."""
-    import torch
-
-    with torch.inference_mode(False), torch.enable_grad():
-        yield
+DEFAULT_CHECKS = ("values", "gradients", "golden", "layouts", "memory", "reuse", "stream")
 
 
-@_with_autograd()
 def check(
     op: str | Operator | Callable[..., Any],
     kernel: Callable[..., Any],
@@ -52,17 +51,19 @@ def check(
     dtypes: Sequence[str] | None = None,
     seed: int = 0,
     checks: Sequence[str] | None = None,
-    device: str = "cpu",
+    device: str | None = None,
     arithmetic: str = "float32",
     cases: Sequence[str | os.PathLike[str]] | None = None,
     supports: Callable[[Case], object] | None = None,
     gradients: bool = True,
+    no_gradient: Sequence[str] = (),
     shrink: bool = True,
     libraries: Sequence[str | os.PathLike[str]] = (),
     fixed: Sequence[str] | Mapping[str, int | Sequence[int] | None] = (),
     effort: float | None = None,
     time_limit: float | None = None,
     keep_going: bool = False,
+    in_process: bool = False,
 ) -> Report:
     """Tests whether a function of torch tensors gives the same results and gradients as a
     reference.
@@ -71,99 +72,134 @@ def check(
     `examples` of calls to it. The kernel runs in a child process, on some 200 generated cases. In
     each dtype it stops at the first check that fails. docs/check.md explains the other arguments.
     """
+    import torch
+
+    from opconform._backends.torch.function import FunctionAdapter
+    from opconform._backends.torch.settings import CallersSettings
+
+    from .examples import Options, device_of
+
     if not callable(kernel):
         raise UsageError(f"the kernel must be a function of torch tensors, not {kernel!r}")
     surroundings = SURROUNDINGS.get() or Surroundings()
     effort = PROFILES[surroundings.profile] / PROFILES["default"] if effort is None else effort
-    for label, number in (("effort", effort), ("time_limit", time_limit)):
-        if number is not None and not (isinstance(number, int | float) and number > 0):
-            raise UsageError(f"{label} must be a positive number, not {number!r}")
-    if effort == math.inf:
-        raise UsageError("effort must be finite")
-    names = None if checks is None else _listed(checks)
-    for name in names or ():
+    _require_positive(effort=effort, time_limit=time_limit)
+    named = None if checks is None else _listed(checks)
+    for name in named or ():
         require_known("check", name, CHECKS)
     asked = [str(dtype).removeprefix("torch.") for dtype in _listed(dtypes)]
-    usual_seconds = USUAL_SECONDS * max(effort, 1) if examples is not None else math.inf
-    clock = Clock(time_limit or usual_seconds * max(len(asked), 1), time_limit is not None)
+    paths = None if cases is None else list(map(Path, _listed(cases)))
+    settings = Settings(
+        seed or surroundings.seed,
+        math.ceil(CHECK_CASES * effort),
+        shrink,
+        failure_folder=surroundings.failure_folder,
+        keep_going=keep_going or surroundings.keep_going,
+    )
+    main = device_of(examples, kernel) if device is None else str(device)
+    callers = CallersSettings.of_this_thread(main, is_named=device is not None)
+    results, notes = list[Result](), list[str]()
 
-    device, count = str(device), math.ceil(CHECK_CASES * effort)
-    worker_type = safest_worker(device)
-    targets = _targets(op, kernel, examples, fixed, effort, clock)
-    if cases is not None:
-        targets = _reading(targets, list(map(Path, _listed(cases))))
-    results, notes, workers = list[Result](), list[str](), list[Worker]()
-    clock.kernel_seconds = lambda: sum(worker.seconds for worker in workers)
-    for number, target in enumerate(targets):
-        op, notes = target.op, notes + target.notes
+    def run(target: "Described", start: Start) -> Iterator[Result]:
+        op = target.op
         for dtype in asked:
             require_known(f"dtype of {op.name}", dtype, op.dtypes)
-        if device == "cpu" != target.device:
-            notes.append(f"the kernel ran on the CPU, not on {target.device}: see `device`")
-        adapter = FunctionAdapter(device, list(map(Path, _listed(libraries))), arithmetic)
+        adapter = FunctionAdapter(
+            target.placement, list(map(Path, _listed(libraries))), arithmetic, callers
+        )
         backend = Backend(FUNCTION_BACKEND, adapter, ["torch"], own_code=True)
         registry = Registry().add(
             op,
             backend,
-            Backend("reference", ReferenceAdapter(), ["reference"]),
             Implementation("torch", op.name, target.kernel, gradients=gradients, exports=True),
             Arithmetic(backend.name, op.name, arithmetic),
         )
-        if supports is not None:
-            reason = "the kernel's `supports` declines it"
-            registry.add(Unsupported(backend.name, op.name, reason, when=lambda c: not supports(c)))
-        settings = Settings(
-            seed or surroundings.seed,
-            target.near.affordable(count) if target.near else count,
-            shrink,
-            failure_folder=surroundings.failure_folder,
-            keep_going=keep_going or surroundings.keep_going,
-        )
-        with Session(registry, settings, worker_type) as session:
-            workers.append(session.worker(backend))
-            run = CheckRun(session, op, backend, clock, target.near)
-            if cases is None:
-                run.run(
-                    target.dtypes if dtypes is None else asked, names, 1 / (len(targets) - number)
+        with (
+            _progress() as progress,
+            Session(registry, replace(settings, progress=progress), start) as session,
+        ):
+            session.start(op, backend)  # Before `supports` is added, which need not be copied.
+            if supports is not None:
+                reason = "the kernel's `supports` declines it"
+                registry.add(
+                    Unsupported(backend.name, op.name, reason, when=lambda c: not supports(c))
                 )
-            else:
-                run.results += _replayed(session, backend, map(Path, _listed(cases)))
-            results += run.results
-            notes += [
-                *run.notes(),
-                *(session.warnings if any(x.cases for x in run.results) else ()),
-            ]
-    report = Report(results, list(dict.fromkeys([*notes, *clock.notes()])))
+            if paths is not None:
+                for saved in read_saved(paths, registry.operator):
+                    require_usable(session, saved)
+                    yield replay(session, saved, backend)
+                return
+            due = {
+                dtype: _default_checks(Subject(registry, op, backend, dtype))
+                if named is None
+                else named
+                for dtype in (target.dtypes if dtypes is None else asked)
+            }
+            yield from session.results(op, backend, due)
+
+    # Whatever the caller has turned off, or all gradients would be 0 on both sides.
+    with torch.inference_mode(False), torch.enable_grad(), callers.suspended():
+        start = Start.IN_PROCESS if in_process else safest_start(main, gradients)
+        options = Options(
+            start, main, callers, fixed, effort, settings.seed, gradients, _listed(no_gradient)
+        )
+        with time_limited(time_limit), contextlib.ExitStack() as stack:
+            try:
+                targets = _targets(op, kernel, examples, options, stack)
+                for target in targets if paths is None else _reading(targets, paths):
+                    own = list(run(target, start))
+                    results += own
+                    notes += target.notes(own)
+            except OutOfTime:
+                name = str(getattr(op, "name", None) or getattr(op, "__name__", op))
+                unfinished = Result(name, FUNCTION_BACKEND, (asked or ["any"])[0], "values")
+                results.append(unfinished.add(Answer.UNFINISHED, OUT_OF_TIME, cases=0))
+    report = Report(results, list(dict.fromkeys(notes)), named_checks=named or ())
     for failure in report.failures:
         save_files(failure.files, surroundings.failure_folder)
     surroundings.reports.append(report)
     return report
 
 
+def _require_positive(**numbers: float | None) -> None:
+    for label, number in numbers.items():
+        if number is not None and not (isinstance(number, int | float) and number > 0):
+            raise UsageError(f"{label} must be a positive number, not {number!r}")
+    if numbers["effort"] == math.inf:
+        raise UsageError("effort must be finite")
+
+
+def _default_checks(subject: Subject) -> list[str]:
+    applying = subject.checks(in_every_dtype=True)
+    return [name for name in DEFAULT_CHECKS if name in applying]
+
+
 def _targets(
-    op: Any, kernel: Callable[..., Any], examples: Any, fixed: Any, effort: float, clock: Clock
+    op: Any, kernel: Any, examples: Any, options: "Options", stack: contextlib.ExitStack
 ) -> list["Described"]:
     """The operators to test. There are several only for examples that are unlike each other."""
-    from .examples import Described, describe_each
+    from .examples import as_described, describe_each
 
     if callable(op) and examples is not None:
-        is_late = clock.share(0.3, "learning what may vary")
-        return describe_each(op, kernel, examples, fixed=fixed, effort=effort, is_late=is_late)
+        targets = describe_each(op, kernel, examples, options)
+        for target in targets:
+            stack.callback(target.close)
+        return targets
     if not isinstance(op, str | Operator) or examples is not None:
         raise UsageError(
             "the first argument must be an operator's name, an Operator, or a reference function "
             "together with examples=[...]"
         )
-    if fixed:
+    if options.fixed:
         raise UsageError("fixed needs examples: an operator's own generator chooses its cases")
     op = load_registry().operator(op) if isinstance(op, str) else op
-    return [Described(op, kernel, [usual_dtype(op.dtypes)], [], "cpu", None)]
+    return [as_described(op, kernel, [usual_dtype(op.dtypes)], options)]
 
 
 def _reading(targets: list["Described"], paths: Sequence[Path]) -> list["Described"]:
     """The first whose operator can read the files, or else the last, to say why not."""
     for target in targets[:-1]:
-        with suppress(UsageError):
+        with contextlib.suppress(UsageError):
             read_saved(paths, Registry().add(target.op).operator)
             return [target]
     return targets[-1:]
@@ -175,7 +211,15 @@ def _listed(values: Any) -> list[Any]:
     return list(values) if is_many else as_list(values)
 
 
-def _replayed(session: Session, backend: Backend, paths: Iterable[Path]) -> Iterator[Result]:
-    for saved in read_saved(paths, session.registry.operator):
-        require_usable(session, saved)
-        yield replay(session, saved, backend)
+@contextlib.contextmanager
+def _progress() -> Iterator[Callable[[Result], None]]:
+    """Counts on one line of a terminal. A progress bar's thread would spoil forks."""
+
+    def show(text: str) -> None:
+        if sys.stderr and sys.stderr.isatty():
+            print(f"\r{text}\x1b[K", end="", file=sys.stderr, flush=True)
+
+    try:
+        yield lambda x: show(f"{x.op} {x.check} {x.dtype}: case {x.coverage.planned + 1}")
+    finally:
+        show("")

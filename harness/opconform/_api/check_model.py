@@ -11,14 +11,8 @@ import onnx
 from opconform._backends.native import native_libraries
 from opconform._backends.onnx.interface import Interface, interface_problem
 from opconform._backends.onnxruntime.adapter import OnnxRuntimeAdapter
-from opconform._process import (
-    Died,
-    Raised,
-    SpawnedWorker,
-    Worker,
-    cuda_is_started,
-    keep_cuda_unstarted,
-)
+from opconform._backends.torch.forking import safest_start
+from opconform._process import Raised, Start, WorkerCrash, keep_cuda_unstarted
 from opconform._run.checks.model import ModelCheck
 from opconform._run.failures import describe_failure, save_files
 from opconform._run.settings import SURROUNDINGS, Surroundings
@@ -59,6 +53,7 @@ def check_model(
     providers: Sequence[Any] | None = None,
     session_options: Any = None,
     export_options: Mapping[str, Any] | None = None,
+    in_process: bool = False,
 ) -> Report:
     """Exports a module or a function, or takes an ONNX model, and checks it on each backend.
 
@@ -71,22 +66,24 @@ def check_model(
         raise UsageError(f"atol must not be negative, and is {atol}")
     if expected is not None and reference is not None:
         raise UsageError("give `expected` or `reference`, and not both")
-    chosen = arguments.read_backends(backends, providers, session_options)
+    chosen = arguments.read_backends(backends, providers, session_options, arithmetic)
     given = None if callable(model) else arguments.read_model(model)
     feeds = arguments.read_feeds(inputs, input_names, given)
     others = [arguments.read_tensors("other_inputs", x, list(feeds)) for x in other_inputs]
     name = given.graph.name if given else getattr(model, "__name__", type(model).__name__)
 
     keep_cuda_unstarted()
-    worker_type = SpawnedWorker if cuda_is_started() else Worker
+    start = Start.IN_PROCESS if in_process else safest_start(gradients=False)
     with contextlib.ExitStack() as stack:
 
         def source_of(code: Any, label: str) -> Source:
             if callable(code):
-                source = torch_source(code, inputs, list(feeds), label, worker_type)
+                source = torch_source(code, inputs, list(feeds), label, start, arithmetic)
             else:
                 graph = arguments.read_model(code)
-                source = graph_source(graph, feeds, _libraries(graph, chosen), label, worker_type)
+                source = graph_source(
+                    graph, feeds, _libraries(graph, chosen), label, start.on_the_cpu
+                )
             stack.callback(source.remote.close)
             return source
 
@@ -103,18 +100,18 @@ def check_model(
         interface = Interface(list(feeds), names, axes, opset, keep_initializers_as_inputs)
         samples = {"example": (feeds, wanted)}
         samples |= {f"other_{i}": (x, source.named_outputs(x, names)) for i, x in enumerate(others)}
-        notes = []
+        notes, gaps = list[str](), list[str]()
         if not others and axes.keys() & feeds.keys():
             try:
                 grown = arguments.doubled(feeds, axes)
                 samples["other_0"] = grown, source.named_outputs(grown, names)
             except UsageError:
-                notes.append(NOT_RESIZED)
+                gaps.append(NOT_RESIZED)
         try:
             request = list(feeds.values()), interface, exporter, constant_folding, export_options
             exported = given or onnx.load_from_string(tested.remote.export(*request))
             problem = interface_problem(exported, interface)
-        except (Died, Raised) as error:
+        except (WorkerCrash, Raised) as error:
             exported, problem = onnx.ModelProto(), f"the export {what_happened(error)}"
         is_foreign = expected is not None or reference is not None
         cases = [
@@ -133,15 +130,15 @@ def check_model(
             own = tested if given else source_of(exported, "the exported model")
             with_steps = source if source is not own and expected is None else None
             exported_from = None if given else tested
-            run = ModelRun(
-                trial, own.remote, with_steps, exported_from, arithmetic, worker_type, notes
-            )
+            run = ModelRun(trial, own.remote, with_steps, exported_from, arithmetic, start, notes)
             results = list(map(run.result, chosen))
+            for result in (result for result in results if result.cases):
+                result.coverage.gaps |= dict.fromkeys(gaps)
             if source.output_names and expected is None:
                 whose = "its own graph" if source is own else "the reference's graph"
                 notes.append(f"it was held against {whose}, evaluated {_how(source, feeds)}")
     report = Report(
-        results, list(dict.fromkeys(filter(None, [*notes, tested.remote.worker.warning])))
+        results, list(dict.fromkeys(notes)), [] if problem else [x.name for x in chosen]
     )
     for files in [trial.artefacts()] * bool(folder) + [x.files for x in report.failures]:
         save_files(files, trial.folder or failure_folder)

@@ -19,6 +19,7 @@ from opconform._backends.onnxruntime.configured import ConfiguredAdapter
 from opconform._run.registry import load_registry
 from opconform._spec import Array, Backend, as_list, cast, dtype_name, is_float, widen
 from opconform._spec.errors import UsageError, describe_error, require_known
+from opconform._spec.limits import FILE_BYTES, TENSOR_ELEMENTS
 
 COPY_SCALE = 0.875  # So that a repeated element does not tie with its original.
 
@@ -32,7 +33,8 @@ def read_model(model: Any) -> onnx.ModelProto:
         elif not isinstance(model, onnx.ModelProto):
             model = _from_file(Path(model))
     except (OSError, DecodeError, ValueError, onnx.checker.ValidationError) as error:
-        raise UsageError(f"cannot read the ONNX model: {describe_error(error)}") from error
+        cause = error if isinstance(error, UsageError) else describe_error(error)
+        raise UsageError(f"cannot read the ONNX model: {cause}") from error
     if not model.graph.output:
         raise UsageError("cannot read the ONNX model: it has no graph with outputs")
     _require_small(model)
@@ -40,9 +42,14 @@ def read_model(model: Any) -> onnx.ModelProto:
 
 
 def _from_file(path: Path) -> onnx.ModelProto:
+    FILE_BYTES.enforce(path.stat().st_size, "the file")
     model = onnx.load(path, format="protobuf", load_external_data=False)
     _require_small(model)
     external = [x for x in model.graph.initializer if x.data_location == x.EXTERNAL]
+    for name in {
+        entry.value for x in external for entry in x.external_data if entry.key == "location"
+    }:
+        FILE_BYTES.enforce((path.parent / name).stat().st_size, f"its file {name}")
     onnx.load_external_data_for_model(model, str(path.parent))
     for tensor in external:
         onnx.numpy_helper.to_array(tensor)  # Older releases load a file that is cut short.
@@ -50,6 +57,8 @@ def _from_file(path: Path) -> onnx.ModelProto:
 
 
 def _require_small(model: onnx.ModelProto) -> None:
+    for tensor in model.graph.initializer:
+        TENSOR_ELEMENTS.enforce(math.prod(tensor.dims), f"the weight {tensor.name}")
     size = sum(
         math.prod(x.dims) * onnx.helper.tensor_dtype_to_np_dtype(x.data_type).itemsize
         for x in model.graph.initializer
@@ -71,7 +80,7 @@ def read_feeds(inputs: Any, names: Any, model: onnx.ModelProto | None) -> dict[s
 
 
 def read_backends(
-    backends: Sequence[str | Backend] | str | Backend, providers: Any, options: Any
+    backends: Sequence[str | Backend] | str | Backend, providers: Any, options: Any, arithmetic: str
 ) -> list[Backend]:
     known = load_registry().backends
     names = [name for name, backend in known.items() if isinstance(backend.adapter, OnnxAdapter)]
@@ -89,7 +98,12 @@ def read_backends(
     if not adapters:
         raise UsageError("providers and session_options need the backend onnxruntime")
     return [
-        replace(b, adapter=ConfiguredAdapter(adapters[b.name], as_list(providers), options))
+        replace(
+            b,
+            adapter=ConfiguredAdapter(
+                adapters[b.name], as_list(providers), options, arithmetic == "tf32"
+            ),
+        )
         if b.name in adapters
         else b
         for b in found

@@ -53,10 +53,14 @@ def check_model_file(
         SURROUNDINGS.set(Surroundings(failure_folder=folder / "failures"))
     reports = list(check_samples(model, samples, **keywords))
     notes += dict.fromkeys(note for report in reports for note in report.notes)
-    whole = Report([result for report in reports for result in report.results], notes)
+    whole = Report(
+        [result for report in reports for result in report.results],
+        notes,
+        reports[0].named_backends,
+    )
     if folder:
         run = {"profile": "model", "seed": seed, "shard": [1, 1], "required": []}
-        write_report(folder, whole._outcome, run, registry.broken_plugins)
+        write_report(folder, whole._outcome(registry.broken_plugins), run, registry.broken_plugins)
     return whole
 
 

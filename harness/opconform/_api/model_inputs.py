@@ -13,8 +13,10 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from opconform._backends.onnx.interface import declared_shape, fed_inputs
 from opconform._files import SUFFIX, read_tensors
+from opconform._files.case_file import require_small
+from opconform._files.disk import read_bytes
 from opconform._spec import Array, UsageError, describe_error, is_float, require_known
-from opconform._spec.limits import TENSOR_ELEMENTS
+from opconform._spec.limits import FILE_BYTES, TENSOR_ELEMENTS
 
 USUAL_EXTENTS = (2, 32)  # Of a dynamic first axis, and of any other.
 _BAD_FILE = (OSError, ValueError, TypeError, DecodeError, zipfile.BadZipFile, EOFError)
@@ -36,6 +38,7 @@ def read_samples(path: Path) -> list[Sample]:
             return [_grouped(read_tensors(path))]
         if path.suffix.lower() != ".npz":
             raise UsageError(f"inputs must be in an .npz or {SUFFIX} file, or an ONNX test folder")
+        _require_small_archive(path)
         with np.load(path) as file:
             is_unnamed = all(re.fullmatch(r"arr_\d+", name) for name in file)
             return [Sample(list(file.values()) if is_unnamed else dict(file))]
@@ -44,16 +47,35 @@ def read_samples(path: Path) -> list[Sample]:
         raise UsageError(f"{path}: {cause}") from error
 
 
+def _require_small_archive(path: Path) -> None:
+    """By its headers alone, since a small archive can unpack to any size."""
+    FILE_BYTES.enforce(path.stat().st_size, "the file")
+    with zipfile.ZipFile(path) as archive:
+        FILE_BYTES.enforce(sum(x.file_size for x in archive.infolist()), "unpacked, the file")
+        for name in archive.namelist():
+            with archive.open(name) as member:
+                is_first = np.lib.format.read_magic(member) == (1, 0)
+                read = (
+                    np.lib.format.read_array_header_1_0
+                    if is_first
+                    else np.lib.format.read_array_header_2_0
+                )
+                require_small(list(read(member)[0]), name.removesuffix(".npy"))
+
+
+def _tensor(path: Path) -> Array:
+    tensor = onnx.load_tensor_from_string(read_bytes(path))
+    require_small(list(tensor.dims), path.name)
+    return onnx.numpy_helper.to_array(tensor)
+
+
 def _number(path: Path) -> int:
     return int(path.stem.rpartition("_")[2])
 
 
 def _data_set(folder: Path) -> Sample:
     inputs, outputs = (
-        [
-            onnx.numpy_helper.to_array(onnx.load_tensor(path))
-            for path in sorted(folder.glob(f"{kind}_*.pb"), key=_number)
-        ]
+        [_tensor(path) for path in sorted(folder.glob(f"{kind}_*.pb"), key=_number)]
         for kind in ("input", "output")
     )
     if not (inputs or outputs):

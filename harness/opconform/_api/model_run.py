@@ -9,11 +9,12 @@ from dataclasses import dataclass, field, replace
 from opconform._backends.onnx.folder import data_set_files
 from opconform._backends.onnx.whole_model import WholeModel
 from opconform._backends.onnxruntime.adapter import OnnxRuntimeAdapter
+from opconform._backends.onnxruntime.configured import ConfiguredAdapter
 from opconform._models.diagnosis import Diagnosis, Finding, PartRunner
 from opconform._models.graph import ModelGraph, name_of
 from opconform._models.node_text import describe_node
 from opconform._models.remote import Remote
-from opconform._process import Died, Raised, WorkerType
+from opconform._process import Raised, Start, WorkerCrash
 from opconform._run.checks.model import ModelCheck
 from opconform._run.failures import ADVICE
 from opconform._run.session import Session
@@ -53,7 +54,7 @@ class ModelRun:
     reference: Source | None
     exported_from: Source | None
     arithmetic: str
-    worker_type: WorkerType
+    start: Start
     notes: list[str] = field(default_factory=list)
 
     @functools.cached_property
@@ -107,12 +108,18 @@ class ModelRun:
             Implementation("model", op.name, None),
             Arithmetic("model", op.name, self.arithmetic),
         )
-        with Session(registry, Settings(), self.worker_type) as session:
+        with Session(registry, Settings(), self._start_for(backend), ModelOracle) as session:
             result = session.result(op, whole, first.dtype, self.trial.check, self.trial.cases)
         if (failure := result.failure) and not failure.intermittent:
             result.failure = _with_finding(failure, self._finding(failure, backend), backend.name)
             result.reasons["failed"] = [result.failure.message]
         return result
+
+    def _start_for(self, backend: Backend) -> Start:
+        """A user's session options cannot be copied, and on the CPU they need not be."""
+        is_ours = type(backend.adapter) in (OnnxRuntimeAdapter, ConfiguredAdapter)
+        is_on_cpu = is_ours and getattr(backend.adapter, "is_on_cpu", True)
+        return self.start.on_the_cpu if is_on_cpu else self.start
 
     def _judge_by_graph(
         self, case: Case, got: Results, precision: Precision, most_runs: int
@@ -125,7 +132,7 @@ class ModelRun:
             verdict: Verdict = self.own.judge(
                 case.stored.results, got, (case.dtype, precision), most_runs
             )
-        except (Died, Raised) as error:
+        except (WorkerCrash, Raised) as error:
             self.notes.append(
                 f"the bound is a looser one, since the graph failed to evaluate: {error}"
             )
@@ -146,11 +153,11 @@ class ModelRun:
                 found = diagnosis.of_the_graph(self.reference, verdict.wrong_tensor, blame)
                 return replace(found, blames_the_graph=True)
             with contextlib.closing(
-                Remote(PartRunner(backend.adapter), self.worker_type)
+                Remote(PartRunner(backend.adapter), self._start_for(backend))
             ) as runner:
                 can_unoptimise = isinstance(backend.adapter, OnnxRuntimeAdapter)
                 return diagnosis.of_the_runtime(runner, can_unoptimise)
-        except (Died, Raised) as error:
+        except (WorkerCrash, Raised) as error:
             return Finding([f"no node is named, since the search failed: {error}"])
 
 

@@ -10,7 +10,7 @@ import onnx
 from opconform._backends.onnx.interface import fed_inputs
 from opconform._models.graph_reference import GraphReference
 from opconform._models.remote import Remote
-from opconform._process import Died, Raised, WorkerType
+from opconform._process import Raised, Start, WorkerCrash
 from opconform._spec import Array, Results, UsageError
 from opconform._verdict import Move
 
@@ -30,7 +30,7 @@ class Source:
         """In its own order."""
         try:
             found: list[Array] = self.remote.run(self._ordered(inputs), *[move] * bool(move))
-        except (Died, Raised) as error:
+        except (WorkerCrash, Raised) as error:
             raise UsageError(f"{self.label} {what_happened(error)}") from error
         return found
 
@@ -60,7 +60,7 @@ class Source:
 
 
 def torch_source(
-    model: Any, inputs: Any, names: Sequence[str], label: str, worker_type: WorkerType
+    model: Any, inputs: Any, names: Sequence[str], label: str, start: Start, arithmetic: str
 ) -> Source:
     """`names` are those of the inputs, in the tested model's order."""
     from opconform._backends.torch import exporters  # noqa: F401  So that each worker inherits it.
@@ -68,8 +68,8 @@ def torch_source(
 
     is_named = isinstance(inputs, Mapping)
     examples = [inputs[name] for name in names] if is_named else arguments.listed(inputs)
-    served = TorchModel(model, examples, names if is_named else ())
-    return Source(Remote(served, worker_type), f"in eager PyTorch, {label}")
+    served = TorchModel(model, examples, names if is_named else (), arithmetic)
+    return Source(Remote(served, start), f"in eager PyTorch, {label}")
 
 
 def graph_source(
@@ -77,16 +77,16 @@ def graph_source(
     feeds: Results,
     libraries: Sequence[Path],
     label: str,
-    worker_type: WorkerType,
+    start: Start,
 ) -> Source:
     own = fed_inputs(model)
     if len(own) != len(feeds):
         raise UsageError(f"{label} takes {own}, and not {list(feeds)}")
     order = [list(feeds).index(name) for name in own] if set(own) == set(feeds) else None
-    remote = Remote(GraphReference(model, tuple(libraries)), worker_type)
+    remote = Remote(GraphReference(model, tuple(libraries)), start)
     outputs = [value.name for value in model.graph.output]
     return Source(remote, f"evaluated node by node, {label}", order, outputs)
 
 
-def what_happened(error: Died | Raised) -> str:
+def what_happened(error: WorkerCrash | Raised) -> str:
     return f"raised {error}" if isinstance(error, Raised) else str(error)

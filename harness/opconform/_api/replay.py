@@ -7,13 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opconform._files import SUFFIX, holds_vectors, read_case, read_vectors
-from opconform._process import Died, Raised
 from opconform._run.checks import CHECKS
 from opconform._run.failures import save_files
 from opconform._run.session import Session
 from opconform._run.settings import Settings
 from opconform._run.subject import Subject, forward_only
-from opconform._spec import Backend, Case, Invalid, Operator, Registry, Result
+from opconform._spec import Backend, Case, Invalid, InvalidInput, Operator, Registry, Result
 from opconform._spec.errors import UsageError, require_known
 
 
@@ -60,16 +59,16 @@ def _holds_cases(path: Path) -> bool:
 
 def require_usable(session: Session, saved: Saved) -> None:
     """Runs the reference in a worker first, since a small file can ask for a huge result."""
-    case, reference = saved.case, session.registry.backend("reference")
+    case = saved.case
     if Invalid.of(case):
         return
     where = f"{saved.path}: {case.name}"
-    forward = forward_only(case)
+    op = session.registry.operator(case.op)
     try:
-        outputs = session.worker(reference).call(reference.name, case.op, forward)[-1]
-    except (Died, Raised) as error:
+        outputs = dict(zip(op.output_dtypes(case), session.judge(op).outlines(forward_only(case))))
+    except (InvalidInput, UsageError) as error:
         raise UsageError(f"{where}: the reference cannot take it: {error}") from error
-    for name, cotangent in session.registry.operator(case.op).cotangents(case).items():
+    for name, cotangent in op.cotangents(case).items():
         given, shape = list(cotangent.shape), list(outputs[name].shape)
         if given != shape:
             whose = "the cotangent" + f" of {name}" * (name in case.later_cotangents)

@@ -1,10 +1,9 @@
 """What check and check_model return."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from opconform._run.outcome import decide
-from opconform._spec import Failure, Outcome, Result
+from opconform._spec import Failure, Outcome, Result, decide
 
 
 @dataclass(frozen=True, repr=False)
@@ -13,18 +12,22 @@ class Report:
 
     results: Sequence[Result]
     notes: Sequence[str] = ()
+    named_backends: Sequence[str] = ()  # These two are what the user asked for by name.
+    named_checks: Sequence[str] = ()
 
     @property
     def ok(self) -> bool:
-        """Something was compared, and all of it held."""
-        return self._outcome.ok
+        """The whole plan was compared, less what the user left out, and all of it held."""
+        return self._outcome().ok
 
-    @property
-    def _outcome(self) -> Outcome:
-        outcome = decide([result.record() for result in self.results])
-        if outcome.ok and not self.cases:
-            return replace(outcome, problems=["nothing was compared: the backends only built"])
-        return outcome
+    def _outcome(self, broken_plugins: dict[str, str] | None = None) -> Outcome:
+        return decide(
+            [result.record() for result in self.results],
+            named=self.named_backends,
+            named_checks=self.named_checks,
+            broken_plugins=broken_plugins or {},
+            must_compare=True,
+        )
 
     @property
     def cases(self) -> int:
@@ -36,13 +39,28 @@ class Report:
         """The failed case of each result that has one; with `keep_going`, one of each kind."""
         return [failure for result in self.results for failure in result.failures]
 
+    def _shortfalls(self) -> list[str]:
+        return [
+            f"{x.check} in {x.dtype}: {'; '.join(found)}"
+            for x in self.results
+            if (found := list(x.coverage.shortfalls()))
+        ]
+
     def __bool__(self) -> bool:
         return self.ok
 
     def __repr__(self) -> str:
-        lines = [
-            f"{r.op} {r.check} {r.backend} {r.dtype}: {r.status}, {r.cases} cases"
-            + (f": {r.message}" if r.message else "")
-            for r in self.results
-        ]
-        return "\n".join([*lines, *self._outcome.problems, *self.notes])
+        lines = [line for result in self.results for line in _lines(result)]
+        return "\n".join([*lines, *self._outcome().problems, *self.notes])
+
+
+def _lines(result: Result) -> Iterator[str]:
+    coverage = result.coverage
+    line = f"{result.op} {result.check} {result.backend} {result.dtype}: {result.status}"
+    line += f", {result.cases} cases"
+    if result.status != "failed":
+        line += f" of {coverage.planned}" * (coverage.planned != result.cases)
+        line += f" ({', '.join(coverage.judged)})" * bool(coverage.judged)
+    yield line + f": {result.message}" * bool(result.message)
+    if result.status != "failed":
+        yield from (f"  {shortfall}" for shortfall in coverage.shortfalls())

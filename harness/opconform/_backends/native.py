@@ -4,6 +4,7 @@ import ctypes
 import functools
 import itertools
 import json
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -82,6 +83,20 @@ class NativeLibrary:
         if device == "cpu":
             return f"the library {self.file()} does not exist"
         return "the kernels were built without CUDA"
+
+    def _why_outdated(self) -> str | None:
+        return _why_outdated(self.file()) or _why_outdated(self.file("cuda"))
+
+
+@functools.cache
+def _why_outdated(library: Path) -> str | None:
+    """opconform_add_library lists a library's sources in a file beside it."""
+    listing = library.with_name(f"{library.name}.sources")
+    if not (listing.exists() and library.exists()):
+        return None
+    sources = filter(Path.exists, map(Path, os.fsdecode(listing.read_bytes()).splitlines()))
+    newer = next((x for x in sources if x.stat().st_mtime > library.stat().st_mtime), None)
+    return f"the library {library} is older than its source {newer}: rebuild it" if newer else None
 
 
 class Buffer(NamedTuple):
@@ -168,6 +183,8 @@ def host_inputs(library: Path) -> dict[str, list[int]]:
 
 @functools.cache
 def _load(path: Path | str) -> ctypes.CDLL:
+    if reason := _why_outdated(Path(path)):
+        raise ImportError(reason)
     library = ctypes.CDLL(str(path))
     if (version := library.opconform_abi_version()) != ABI_VERSION:
         raise RuntimeError(f"{path} has ABI version {version}, not {ABI_VERSION}")

@@ -1,6 +1,6 @@
 """The cases of one operator, dtype and seed, which all checks and backends share."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -8,27 +8,38 @@ from typing import Any
 import numpy as np
 
 from opconform._files import read_golden
-from opconform._spec import FLOATS, Case, DescriptionError, InvalidInput, Model, Operator, cast
-from opconform._verdict import Cache, DiskCache, ModelOracle, Oracle
+from opconform._spec import FLOATS, Case, DescriptionError, InvalidInput, Operator, cast
+from opconform._verdict import Cache, DiskCache, Judge, Oracle, require_repeatable_case
 
 MOST_CASES_IN_MEMORY = 200  # Enough for opconform.check.
+REPEATED_CASES = 3  # Their reference is run again, to see whether it is random.
 
 
 class Corpus:
-    """The generated and golden cases of one operator and dtype, with their oracle."""
+    """The generated and golden cases of one operator and dtype, with their judge."""
 
     def __init__(
-        self, op: Operator, dtype: str, seed: int, count: int, in_families: bool = False
+        self,
+        op: Operator,
+        dtype: str,
+        seed: int,
+        count: int,
+        in_families: bool = False,
+        judge: Judge | None = None,
     ) -> None:
         self.op, self.dtype, self.in_families = op, dtype, in_families
         self.is_on_disk = count > MOST_CASES_IN_MEMORY
         self.cache = DiskCache() if self.is_on_disk else Cache()
-        self.oracle = (ModelOracle if isinstance(op, Model) else Oracle)(op, self.cache)
+        self.judge = judge or Oracle(op, self.cache)
         self._seed, self._count = seed, count
-        self.is_late: Callable[[], bool] = lambda: False  # Whether to stop making cases.
 
     def generated(self) -> Iterator[Case]:
         return map(self.cache.get, self._keys)
+
+    def large_examples(self) -> Iterator[Case]:
+        examples = self.op.guesses.large_examples if self.op.guesses else {}
+        for name, arguments in examples.items():
+            yield replace(self.op.case(self.dtype, **arguments), name=name)
 
     def richest_first(self) -> Iterator[Case]:
         """By the number of axes longer than 1. Cases with a long axis come last."""
@@ -59,7 +70,7 @@ class Corpus:
         first = self.op.outputs[0].name
         drawn = {
             name: cast(self._cotangent_values(case, output.shape, rng), dtype)
-            for (name, dtype), output in zip(dtypes.items(), self.oracle.outputs(case))
+            for (name, dtype), output in zip(dtypes.items(), self.judge.outlines(case))
             if name == first or name in later
         }
         used = [name for name in drawn if dtypes[name] in FLOATS] or [first]
@@ -86,16 +97,17 @@ class Corpus:
 
         keys: list[Hashable] = []
         source = generate_families if self.in_families else generate
-        for case in source(self.op, self.dtype, self._seed, self._count):
+        count = self.op.guesses.affordable(self._count) if self.op.guesses else self._count
+        for case in source(self.op, self.dtype, self._seed, count):
             keys.append(("generated", len(keys)))
             self.cache.put(keys[-1], self._valid(case))
-            if self.is_late():
-                break
+            if len(keys) <= REPEATED_CASES:
+                self.judge.apply(require_repeatable_case, case)
         return keys
 
     def _valid(self, case: Case) -> Case:
         try:
-            self.oracle.outputs(case)
+            self.judge.outlines(case)
         except InvalidInput as error:
             problem = f"its generator made a case that its reference forbids ({error})\n{case}"
             raise DescriptionError(self.op.name, problem) from error

@@ -1,8 +1,6 @@
 """The list of cases for an operator, drawn one by one from its generator, and shrinking."""
 
-import contextlib
 import itertools
-import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from random import Random
@@ -10,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from opconform._spec import Case, DescriptionError, Inferred, Operator, describe_error, widen
+from opconform._spec import Case, DescriptionError, Operator, describe_error, widen
 
 from .draw import Draw
 from .hypothesis_engine import FILTERED, Choices, shrink_choices
@@ -44,7 +42,7 @@ def _build(op: Operator, draw: Draw, listed: bool = False) -> Case | None:
 def generate(op: Operator, dtype: str, seed: int, count: int) -> Iterator[Case]:
     """One case for each corner, then `count` distinct others."""
     corners: dict[str, None] = {}
-    is_guess = isinstance(op, Inferred)
+    is_guess = op.guesses is not None
 
     def draws(label: str, forced: str | None = None) -> Iterator[Case | None]:
         random = Random(f"{op.name} {dtype} {seed} {label}")
@@ -85,28 +83,19 @@ def _distinct(cases: Iterator[Case | None]) -> Iterator[Case]:
         yield case
 
 
-def redraw(op: Operator, dtype: str, choices: Sequence[Any]) -> Case | None:
-    """The case that these choices give, with random ones where they run out."""
+def redraw(op: Operator, dtype: str, choices: Sequence[Any], rest: int = 0) -> Case | None:
+    """The case that these choices give, with random ones from the seed `rest` after them."""
     try:
-        return _build(op, Draw(Choices.following(Random(0), tuple(choices)), dtype))
+        return _build(op, Draw(Choices.following(Random(rest), tuple(choices)), dtype))
     except FILTERED:
         return None
 
 
-class _OutOfTime(BaseException):
-    pass
-
-
-def shrink(op: Operator, case: Case, fails: Callable[[Case], bool], seconds: float) -> None:
+def shrink(op: Operator, case: Case, fails: Callable[[Case], bool]) -> None:
     """Calls `fails` on ever simpler cases. The caller keeps those that it wants."""
-    deadline = time.monotonic() + seconds
 
     def attempt(choices: Choices) -> bool:
         candidate = _build(op, Draw(choices, case.dtype))
-        # Only after the draws, or Hypothesis takes the generator for inconsistent.
-        if time.monotonic() > deadline:
-            raise _OutOfTime
         return candidate is not None and fails(candidate)
 
-    with contextlib.suppress(_OutOfTime):
-        shrink_choices(case.choices, attempt)
+    shrink_choices(case.choices, attempt)

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from opconform._spec import Case, Inferred, is_float
+from opconform._spec import Case, is_float
 
 from .corpus import Corpus
 
@@ -34,7 +34,7 @@ def _neighbours(corpus: Corpus, case: Case) -> Iterator[Case]:
     if reseeded is None:
         return
     yield reseeded
-    is_costly = isinstance(corpus.op, Inferred)  # Each of its draws runs the reference.
+    is_costly = corpus.op.guesses is not None  # Each of its draws runs the reference.
     reshaped, other_attrs, changes = reseeded, None, 0
     for tries, position in enumerate(1 + rng.permutation(len(case.choices) - 1)):
         if (changes or is_costly) and tries >= SHAPE_CHANGES * TRIES_PER_CHANGE:
@@ -58,7 +58,7 @@ def with_other_shapes(
     """Other data with the same attributes and ranks, and other extents where any are found."""
 
     def output_shapes(case: Case) -> list[tuple[int, ...]]:
-        return [output.shape for output in corpus.oracle.outputs(case)]
+        return [output.shape for output in corpus.judge.outlines(case)]
 
     rng = np.random.default_rng([case.seed, 4])
     found = _changed(corpus, rng, case, 0)
@@ -108,7 +108,7 @@ def every_fourth(corpus: Corpus) -> Iterable[Case]:
     """An inferred operator has some very large cases, whose neighbours would cost too much."""
     if corpus.in_families:  # Each neighbour would need an engine of its own.
         return itertools.islice(corpus.richest_first(), 1)
-    largest = LARGEST_INFERRED if isinstance(corpus.op, Inferred) else math.inf
+    largest = LARGEST_INFERRED if corpus.op.guesses else math.inf
     return (
         case for case in itertools.islice(corpus.generated(), 0, None, 4) if case.size <= largest
     )

@@ -41,7 +41,7 @@ def verify(operators: Operators = None, plugins: Plugins = None) -> None:
                 f"{golden_folder(op)} has no golden files: run `opconform golden update`"
             )
         cases += [Saved(path, case, "golden") for path, case in golden.items()]
-    print_replayed(replayed(registry, cases, ["reference"]))
+    print_replayed(replayed(registry, cases, ["reference"]), registry)
 
 
 def update(
@@ -50,9 +50,10 @@ def update(
     """Add the missing golden files, computed by the reference."""
     from opconform._run import golden
     from opconform._run.registry import load_registry
+    from opconform._spec import decide
 
     installed = set(load_registry().operators)
-    chosen = _with_golden(load(plugins), operators)
+    chosen = _with_golden(registry := load(plugins), operators)
     if not operators:  # Whoever names none means their own, not the catalogue too.
         chosen = golden.writable([op for op in chosen if op.name not in installed] or chosen)
     counts: Counter[str] = Counter()
@@ -61,7 +62,10 @@ def update(
             counts[line.split()[0].rstrip(":")] += 1
             print(line)
     print(f"{counts['added']} added, {counts['changed']} changed, {counts['differs']} differ")
-    raise typer.Exit(1 if counts["differs"] else 0)
+    problems = ["some files differ"] * bool(counts["differs"])
+    raise typer.Exit(
+        decide([], problems=problems, broken_plugins=registry.broken_plugins, whole=False).exit_code
+    )
 
 
 def add(files: Files, overwrite: Overwrite = False, plugins: Plugins = None) -> None:

@@ -1,20 +1,17 @@
 """opconform model."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from opconform._report.folder import clear_report
+from opconform._report.folder import set_report_aside
 
 from .options import (
     Names,
     Plugins,
     load,
 )
-
-if TYPE_CHECKING:
-    pass
 
 
 def model(
@@ -44,7 +41,7 @@ def model(
 ) -> None:
     """Check an ONNX model, and name the first node that is wrong."""
     if report:
-        clear_report(report)
+        set_report_aside(report)
     from opconform._api.model_files import check_model_file
 
     keywords: dict[str, object] = {
@@ -53,6 +50,7 @@ def model(
         "providers": providers or None,
     }
     keywords |= {"backends": backends or ["onnxruntime"]}
-    found = check_model_file(file, inputs, dims or [], seed, report, load(plugins), keywords)
+    registry = load(plugins)
+    found = check_model_file(file, inputs, dims or [], seed, report, registry, keywords)
     print(found)
-    raise typer.Exit(0 if found.ok else 1)
+    raise typer.Exit(found._outcome(registry.broken_plugins).exit_code)

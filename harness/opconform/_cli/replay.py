@@ -36,7 +36,7 @@ def replay(
     models = [*filter(is_a_models, files), *within]
     cases = read_saved([x for x in files if x not in models], registry.operator, bool(within))
     results = replayed(registry, cases, asked or list(registry.backends), unpinned)
-    print_replayed(itertools.chain(results, _replayed_models(models, asked)))
+    print_replayed(itertools.chain(results, _replayed_models(models, asked)), registry, asked)
 
 
 def replayed(
@@ -58,17 +58,19 @@ def _replayed_models(
             yield from ((path.name, result) for result in report.results)
 
 
-def print_replayed(results: Iterable[tuple[str, "Result"]]) -> None:
-    from opconform._run.outcome import decide
+def print_replayed(
+    results: Iterable[tuple[str, "Result"]], registry: "Registry", named: Sequence[str] = ()
+) -> None:
+    from opconform._spec import decide
 
     records = []
     for name, result in results:
         records.append(result.record())
         message = f": {result.message}" if result.message else ""
         print(f"{result.status}: {result.op} {name} on {result.backend}{message}")
-    outcome = decide(records)
+    outcome = decide(records, named=named, broken_plugins=registry.broken_plugins)
     for problem in outcome.problems:
         print(f"FAILED: {problem}")
     passed, failed = sum(record["status"] == "passed" for record in records), len(outcome.failing)
     print(f"{passed} passed, {failed} failed, {len(records) - passed - failed} skipped")
-    raise typer.Exit(0 if outcome.ok else 1)
+    raise typer.Exit(outcome.exit_code)

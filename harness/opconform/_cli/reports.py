@@ -1,16 +1,13 @@
 """The commands that read reports: merge and diff."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from .options import (
     BaselineFile,
 )
-
-if TYPE_CHECKING:
-    pass
 
 
 def merge(
@@ -25,7 +22,7 @@ def merge(
 
     outcome = merge_reports(folders, report, Baseline.read(baseline) if baseline else None)
     print(*summary_lines(outcome.records), *(f"FAILED: {p}" for p in outcome.problems), sep="\n")
-    raise typer.Exit(0 if outcome.ok else 1)
+    raise typer.Exit(outcome.exit_code)
 
 
 def diff(
@@ -44,4 +41,4 @@ def diff(
     if markdown:
         with markdown.open("a", encoding="utf-8", errors="replace") as file:
             file.write(found.markdown())
-    raise typer.Exit(int(found.is_worse))
+    raise typer.Exit(found.outcome.exit_code)

@@ -3,11 +3,11 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from opconform._report.folder import clear_report
+from opconform._report.folder import set_junit_aside, set_report_aside
 from opconform._run.settings import PROFILES
 
 from .options import (
@@ -21,9 +21,6 @@ from .options import (
     load,
     shared_plugins,
 )
-
-if TYPE_CHECKING:
-    pass
 
 
 def run(
@@ -56,11 +53,10 @@ def run(
     plugins: Plugins = None,
 ) -> None:
     """Run the conformance tests."""
-    # The run clears a report that is its own baseline, once it has read it.
-    if report and not (baseline and baseline.resolve().is_relative_to(report.resolve())):
-        clear_report(report)
+    if report:
+        set_report_aside(report)
     if junit:
-        junit.unlink(missing_ok=True)
+        set_junit_aside(junit)
     # The references' matrices are small, so a second thread only spins. numpy reads this on import.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     import pytest
@@ -68,6 +64,7 @@ def run(
     from opconform._run.checks import CHECKS
     from opconform._spec.dtypes import DTYPES
     from opconform._spec.errors import UsageError
+    from opconform._spec.outcome import BAD_USAGE, decide
 
     registry = load(plugins, warn=False)  # The summary does.
     options: dict[str, Iterable[object]] = {
@@ -115,5 +112,5 @@ def run(
     )
     if status == pytest.ExitCode.NO_TESTS_COLLECTED:
         print("FAILED: nothing was compared: no test fits these options")
-        raise typer.Exit(1)
-    raise typer.Exit(min(int(status), 2))
+        status = decide([]).exit_code
+    raise typer.Exit(min(int(status), BAD_USAGE))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from opconform._backends.onnxruntime.sessions import unoptimised
-from opconform._process import Died, Raised
+from opconform._process import Raised, WorkerCrash
 from opconform._spec import Array, Case, NotRun, Results, Verdict, dtype_name
 
 from .departure import Departure
@@ -132,7 +132,7 @@ class Diagnosis:
         part = self.own.part(nodes, outputs or self.graph.outputs_of(nodes))
         try:
             results = part and backend.run(part.model, part.feeds, optimise)
-        except (Died, Raised) as error:
+        except (WorkerCrash, Raised) as error:
             return Verdict(f"it {'raised ' * isinstance(error, Raised)}{error}", worst_share=1e300)
         if not results:
             return Verdict()

@@ -2,17 +2,8 @@
 
 import ctypes
 import os
-import re
 import shutil
 import subprocess
-
-NO_DRIVER = "driver version is insufficient"
-# As torch, Triton, CuPy, ONNX Runtime, TensorRT and the CUDA runtime itself word it.
-_CUDA_ERROR = re.compile(
-    r"CUDA[ _](error|failure)|cudaError|\[CUDA\]|Cuda Runtime|CU(BLAS|DNN)_STATUS_EXECUTION"
-    r"|illegal (memory access|instruction)|misaligned address|unspecified launch failure",
-    re.IGNORECASE,
-)
 
 
 def query_gpus(field: str) -> list[str]:
@@ -43,9 +34,3 @@ def cuda_is_started() -> bool:
 def keep_cuda_unstarted() -> None:
     """Makes `torch.cuda.is_available()`, which many imports call, leave the driver alone."""
     os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
-
-
-def is_cuda_error(message: str) -> bool:
-    """After one of these, every later use of CUDA in that process may fail too."""
-    # TensorRT also logs one where there is no GPU to fail.
-    return any(_CUDA_ERROR.search(x) and NO_DRIVER not in x for x in message.splitlines())

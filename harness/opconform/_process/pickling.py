@@ -1,62 +1,72 @@
 """Pickling a user's kernel for a process that shares nothing with the caller."""
 
-import functools
+import contextlib
 import io
+import linecache
 import marshal
-import site
-import sys
-import sysconfig
-from pathlib import Path
+import pickle
+from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
+from .operators import Operators
+from .own_modules import own_modules
+from .reducers import reduction
+
 
 def pickled_by_value(handler: object) -> bytes:
-    """The user's own modules go by value: an import would undo what the caller has set in them."""
+    """The user's own modules go by value: an import would undo what the caller has set in them.
+
+    After the handler come the definitions of the torch operators that its code names.
+    """
     import cloudpickle
+
+    operators = Operators()
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:
             if isinstance(value, CodeType):  # cloudpickle drops the file name that Triton reads.
-                return marshal.loads, (marshal.dumps(value),)
-            return _reduce_triton_kernel(value) or super().reducer_override(value)
+                operators.note_names(value.co_names)
+                return _code, (marshal.dumps(value), _cell_source(value.co_filename))
+            found = operators.reduction(value) or reduction(value)
+            return found or super().reducer_override(value)
 
-    registered = cloudpickle.list_registry_pickle_by_value()
-    own = [
-        module
-        for name, module in list(sys.modules.items())
-        if name not in registered and _is_users_own(name, module)
-    ]
-    for module in own:
-        cloudpickle.register_pickle_by_value(module)
-    try:
-        Pickler(file := io.BytesIO()).dump(handler)
-    finally:
-        for module in own:
-            cloudpickle.unregister_pickle_by_value(module)
+    pickler = Pickler(file := io.BytesIO())
+    with _own_modules_by_value():
+        pickler.dump(handler)
+        while definitions := operators.pending():
+            pickler.dump(definitions)
     return file.getvalue()
 
 
-def _is_users_own(name: str, module: Any) -> bool:
-    found = getattr(module, "__dict__", {})
-    file = str(found.get("__file__"))
-    if found.get("__name__") != name or name.split(".")[0] == "opconform":
-        return False
-    return file.endswith(".py") and Path(file).is_absolute() and not file.startswith(_installed())
+def unpickled(contents: bytes) -> Any:
+    unpickler = pickle.Unpickler(file := io.BytesIO(contents))
+    handler = unpickler.load()
+    while file.tell() < len(contents):
+        unpickler.load()
+    return handler
 
 
-@functools.cache
-def _installed() -> tuple[str, ...]:
-    on_path = (folder for folder in map(str, sys.path) if folder.endswith("-packages"))
-    return (sysconfig.get_path("stdlib"), *site.getsitepackages(), *on_path)
+@contextlib.contextmanager
+def _own_modules_by_value() -> Iterator[None]:
+    import cloudpickle
+
+    registered = cloudpickle.list_registry_pickle_by_value()
+    with contextlib.ExitStack() as stack:
+        for module in (x for x in own_modules() if x.__name__ not in registered):
+            cloudpickle.register_pickle_by_value(module)
+            stack.callback(cloudpickle.unregister_pickle_by_value, module)
+        yield
 
 
-def _reduce_triton_kernel(value: Any) -> Any:
-    """One holds locks and compiled code, so it is made again from its function."""
-    triton: Any = sys.modules.get("triton")
-    if triton is None or type(value) is not triton.JITFunction:
-        return None
-    names = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
-    options = {name: getattr(value, name) for name in names}
-    rebuild: Any = triton.JITFunction
-    return functools.partial(rebuild, **options), (value.fn,)
+def _cell_source(file: str) -> Any:
+    """A notebook keeps the source of its cells in memory alone."""
+    entry = linecache.cache.get(file)
+    return entry if entry and len(entry) == 4 and entry[1] is None else None
+
+
+def _code(marshalled: bytes, source: Any) -> CodeType:
+    code: CodeType = marshal.loads(marshalled)
+    if source:
+        linecache.cache[code.co_filename] = source
+    return code

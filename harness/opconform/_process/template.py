@@ -10,20 +10,25 @@ import os
 import resource
 import signal
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from multiprocessing import Pipe, reduction
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
-from opconform._spec.errors import describe_error, outside_frames
+from opconform._spec.errors import describe_error
 
+from .errors import WorkerCrash
 from .gpus import keep_cuda_unstarted
+from .serving import Handler, flush_output, serve_calls
 
 IMPORT_SECONDS = 300
 PR_SET_PDEATHSIG = 1
+ENTRY = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import main; main()"
+CONNECTION = 0  # The file descriptor on which a new interpreter is reached.
 
-Handler = Callable[..., Any]
+_of_this_thread = threading.local()  # A template dies with the thread that started it.
 
 
 class Imported(NamedTuple):
@@ -34,40 +39,38 @@ class Imported(NamedTuple):
     is_absent: bool = False  # With any other problem it is installed, but broken.
 
 
-class Died(Exception):
-    """The worker crashed, and is gone."""
-
-
 class Template:
-    """The process that workers are forked from. If it dies, the next request starts another."""
+    """The process that workers are forked from. If it dies, the next request starts another.
 
-    def __init__(self, handler: Handler, output: int) -> None:
-        self._handler, self._output = handler, output
-        self.imports: dict[str, Imported] = {}
+    With a handler it is a fork of the caller, and its workers inherit that. Without one it is a new
+    interpreter.
+    """
+
+    def __init__(self, handler: Handler | None) -> None:
+        self._handler = handler
+        self._imported: dict[str, None] = {}
         self._process: tuple[int, Connection] | None = None
         self._is_preloading = False
         self._started()
 
     @property
-    def pid(self) -> int:
-        return self._started()[0]
-
-    @property
     def is_busy(self) -> bool:
         return self._is_preloading and not self._started()[1].poll()
 
-    def load(self, module: str) -> None:
-        """Notes in `imports` what came of it."""
+    def load(self, module: str) -> Imported:
         try:
-            self.imports[module] = self._ask("import", module)
-        except Died:
-            self.imports[module] = Imported(f"importing {module} crashes or hangs")
+            imported: Imported = self._ask("import", module)
+        except WorkerCrash:
+            return Imported(f"importing {module} crashes or hangs")
+        if imported.problem is None:
+            self._imported[module] = None
+        return imported
 
     def preload(self, modules: Sequence[str]) -> None:
         """Starts on these and returns at once, so that a later `load` is quick."""
         self.finish_preloading()
         with contextlib.suppress(OSError):
-            self._started()[1].send(("preload", modules))
+            self._started()[1].send(("preload", modules, self._path))
             self._is_preloading = True
 
     def finish_preloading(self) -> bool:
@@ -77,18 +80,19 @@ class Template:
             try:
                 with self._talking() as connection:
                     _receive(connection)
-            except Died:
+            except WorkerCrash:
                 return False
         return True
 
-    def fork(self) -> tuple[int, Connection]:
+    def fork(self, output: int) -> tuple[int, Connection]:
+        """Starts a worker that prints to this file."""
         ours, theirs = Pipe()
         with theirs:
-            return self._ask("fork", None, theirs), ours
+            return self._ask("fork", None, theirs.fileno(), output), ours
 
     def reap(self, pid: int) -> int:
         """The exit code of a worker that has been killed."""
-        return int(self._ask("reap", pid)) if self.finish_preloading() else 0
+        return int(self._ask("reap", pid)) if self.finish_preloading() and self._process else 0
 
     def stop(self) -> None:
         self._is_preloading = False
@@ -99,25 +103,36 @@ class Template:
             with contextlib.suppress(ChildProcessError):
                 os.waitpid(pid, 0)
 
+    @property
+    def _path(self) -> list[str]:
+        return list(map(str, sys.path))
+
     def _started(self) -> tuple[int, Connection]:
         if self._process is None:
             ours, theirs = Pipe()
             with theirs:
                 self._process = self._launch(ours, theirs), ours
-            for module, imported in self.imports.items():
-                if imported.problem is None:
-                    self._ask("import", module)
+            for module in self._imported:
+                self._ask("import", module)
         return self._process
 
     def _launch(self, ours: Connection, theirs: Connection) -> int:
-        return _fork(lambda: serve_template(theirs, self._handler, self._output), ours)
+        if self._handler:
+            return _fork(lambda: _serve_template(theirs, self._handler), ours)
+        return os.posix_spawn(
+            sys.executable,
+            [sys.executable, "-c", ENTRY, *self._path],
+            os.environ,
+            file_actions=[(os.POSIX_SPAWN_DUP2, theirs.fileno(), CONNECTION)],
+            setpgroup=0,
+        )
 
-    def _ask(self, verb: str, argument: Any, handle: Connection | None = None) -> Any:
+    def _ask(self, verb: str, argument: Any, *files: int) -> Any:
         self.finish_preloading()
         with self._talking() as connection:
-            connection.send((verb, argument))
-            if handle:
-                reduction.send_handle(connection, handle.fileno(), self.pid)
+            connection.send((verb, argument, self._path))
+            for file in files:
+                reduction.send_handle(connection, file, self._started()[0])
             return _receive(connection)
 
     @contextlib.contextmanager
@@ -127,8 +142,16 @@ class Template:
         except BaseException as error:
             self.stop()
             if isinstance(error, EOFError | OSError):
-                raise Died("crashed: the process that starts workers is gone") from None
+                raise WorkerCrash("crashed: the process that starts workers is gone") from None
             raise
+
+
+def shared_interpreter(runtime: str) -> Template:
+    """It lasts as long as this thread, since importing a runtime takes seconds."""
+    templates: dict[object, Template] = vars(_of_this_thread).setdefault("templates", {})
+    if (key := (os.getpid(), runtime)) not in templates:
+        templates[key] = Template(None)
+    return templates[key]
 
 
 def _receive(connection: Connection) -> Any:
@@ -144,7 +167,8 @@ def kill(pid: int) -> None:
 
 
 def _fork(serve: Callable[[], None], parent_end: Connection) -> int:
-    _flush()
+    with contextlib.suppress(OSError):
+        flush_output()
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         pid = os.fork()
     if pid:
@@ -154,21 +178,31 @@ def _fork(serve: Callable[[], None], parent_end: Connection) -> int:
         return pid
     try:
         parent_end.close()
-        die_with_parent()
+        _die_with_parent()
         serve()
     finally:
         os._exit(0)  # Destructors of inherited objects may hang, and are the parent's to run.
 
 
-def die_with_parent() -> None:
+def _die_with_parent() -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-def serve_template(connection: Connection, handler: Handler, output: int) -> None:
+def main() -> None:
+    """The program of a new interpreter."""
+    _die_with_parent()
+    connection = Connection(os.dup(CONNECTION))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), CONNECTION)
+    try:
+        _serve_template(connection, None)
+    finally:
+        os._exit(0)
+
+
+def _serve_template(connection: Connection, handler: Handler | None) -> None:
     keep_cuda_unstarted()
-    os.dup2(output, 1)
-    os.dup2(output, 2)
+    _print_to(os.open(os.devnull, os.O_WRONLY))
     sys.stdout = sys.stderr = open(1, "w", buffering=1, errors="replace")  # noqa: SIM115
     faulthandler.disable()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -176,34 +210,44 @@ def serve_template(connection: Connection, handler: Handler, output: int) -> Non
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     warnings.simplefilter("ignore")  # The caller's filters could turn them into failures.
     gc.disable()  # Imports make little garbage, and searching for it is a third of their time.
-    imported = functools.cache(try_import)
+    # A second try at a broken module may find half of it, so the first answer stands.
+    imported = functools.cache(lambda module, path: try_import(module))
     while True:
-        verb, argument = connection.recv()
+        verb, argument, sys.path[:] = connection.recv()
         if verb == "preload":
-            connection.send(list(map(imported, argument)))
+            connection.send([imported(module, tuple(sys.path)) for module in argument])
         elif verb == "import":
-            connection.send(imported(argument))
+            connection.send(imported(argument, tuple(sys.path)))
         elif verb == "reap":
-            connection.send(os.waitstatus_to_exitcode(os.waitpid(argument, 0)[1]))
+            connection.send(_exit_code(argument))
         else:
-            with Connection(reduction.recv_handle(connection)) as theirs:
-                pid = _fork(lambda: _serve_calls(theirs, handler), connection)
-            connection.send(pid)
+            connection.send(_fork_worker(connection, handler))
 
 
-def _serve_calls(connection: Connection, handler: Handler) -> None:
-    gc.freeze()  # Or each collection would visit, and so copy, all that was inherited.
-    gc.enable()
-    if torch := sys.modules.get("torch"):
-        torch.set_num_threads(1)  # Or it hangs in the thread pool that it inherited.
-    while True:
-        request = connection.recv()
-        try:
-            answer = True, handler(*request)
-        except BaseException as error:
-            answer = False, (describe_error(error), outside_frames(error))
-        _flush()
-        connection.send(answer)
+def _fork_worker(connection: Connection, handler: Handler | None) -> int:
+    theirs, output = (reduction.recv_handle(connection) for _ in range(2))
+
+    def serve() -> None:
+        _print_to(output)
+        serve_calls(Connection(theirs), handler)
+
+    try:
+        return _fork(serve, connection)
+    finally:
+        os.close(theirs)
+        os.close(output)
+
+
+def _print_to(file: int) -> None:
+    os.dup2(file, 1)
+    os.dup2(file, 2)
+
+
+def _exit_code(pid: int) -> int:
+    try:
+        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    except ChildProcessError:  # It was a worker of an earlier template.
+        return 0
 
 
 def try_import(module: str) -> Imported:
@@ -213,9 +257,3 @@ def try_import(module: str) -> Imported:
         if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
             return Imported(f"{error.name} is not installed", is_absent=True)
         return Imported(f"importing {module} raised {describe_error(error)}")
-
-
-def _flush() -> None:
-    for stream in filter(None, (sys.stdout, sys.stderr)):
-        with contextlib.suppress(ValueError, OSError):
-            stream.flush()

@@ -1,118 +1,112 @@
-"""A process to run kernels in, so that a crash or a hang is only a failed case."""
+"""A process to run users' code in, so that a crash or a hang is only the answer to one call."""
 
 import contextlib
+import math
 import os
 import resource
 import select
 import signal
+import sys
 import tempfile
 import time
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Sequence
+from enum import Enum, auto
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from opconform._spec.errors import describe_error, outside_frames
+from opconform._spec.errors import UsageError, describe_error
 from opconform._spec.limits import CASE_SECONDS, WORKER_BYTES
 
-from .gpus import is_cuda_error
-from .pace import Pace
-from .template import Died, Handler, Imported, Template, kill, try_import
+from .deadline import require_time
+from .errors import OverLimit, Raised, WorkerCrash
+from .messages import receive, send
+from .serving import Compiling, Copy, Handler
+from .template import Imported, Template, kill, shared_interpreter, try_import
 
-POLL_MILLISECONDS = 50
+T = TypeVar("T")
+
+POLL_MILLISECONDS = 20
 SHOWN_BYTES = 3000
-COMPILING_PATIENCE = 5
+LONGEST_COMPILATION = 1800  # In seconds. Past that, it is the compiler that hangs.
+COPY_PATIENCE = 15  # For loading a copy, with its weights and libraries.
+CANNOT_COPY = (
+    "the code under test cannot run in a worker. A fork of this process would not work, since it "
+    "has started a device, autograd's threads or a thread pool, and copying the code to a new "
+    "interpreter raised {}\nMake that object inside the function, or install the module that has "
+    "it, or call opconform earlier. Or pass in_process=True (in pytest, --conform-in-process), and "
+    "a crash will then end this process."
+)
 
 
-class Raised(Exception):
-    """The handler raised."""
+class Start(Enum):
+    """Where a worker's process comes from."""
 
-    def __init__(self, description: str, frames: str = "") -> None:
-        super().__init__(description)
-        self.frames = frames
+    FORK = auto()  # It is quick, and has all that the caller had when the Worker was made.
+    NEW_INTERPRETER = auto()  # It gets a pickled copy of the handler.
+    IN_PROCESS = auto()  # There is none: the caller runs the handler, unprotected.
 
-
-class OverLimit(Died):
-    """The worker took too much time or memory, and was killed."""
+    @property
+    def on_the_cpu(self) -> "Start":
+        """For code that needs no device, autograd or threads of the caller's, a fork will do."""
+        return Start.FORK if self is Start.NEW_INTERPRETER else self
 
 
 class Worker:
-    """A child process that answers calls with `handler`. One that dies is replaced."""
+    """A child process that answers calls with `handler`. One that dies is replaced.
 
-    warning: str | None = None  # Why the caller is not protected, where it is not.
-    seconds = 0.0  # Spent in `timed_call`.
-    _first_calls: Mapping[Hashable, float] = {}  # Their seconds, by kind.
+    Workers that come from a new interpreter share it if they have the same `runtime`.
+    """
 
-    def __init__(self, handler: Handler) -> None:
-        self._handler = handler
+    def __init__(self, handler: Handler, start: Start = Start.FORK, runtime: str = "torch") -> None:
+        self.start, self._handler = start, handler
         self._process: tuple[int, Connection] | None = None
+        self._imports: dict[str, Imported] = {}
         self._needed_later: list[Sequence[str]] = []
+        self._copy = _copy_of(handler) if start is Start.NEW_INTERPRETER else None
         # Runtimes print much on invalid input. Only what a failing call prints is shown.
         self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        self._template = self._new_template(self._output.fileno())
-
-    @cached_property
-    def paces(self) -> Mapping[Hashable, Pace]:
-        """By the kind of call, since a backward pass may be far slower."""
-        return defaultdict(Pace)
+        if start is not Start.IN_PROCESS:
+            self._template = shared_interpreter(runtime) if self._copy else Template(handler)
+        if self._copy and runtime in sys.modules:
+            self._template.preload([runtime])
 
     @property
     def is_importing(self) -> bool:
         """Whether a call would have to wait."""
-        return self._process is None and self._template.is_busy
+        return self.start is not Start.IN_PROCESS and not self._process and self._template.is_busy
 
     def load(self, module: str) -> Imported:
         """Imports a module for all later calls."""
-        if module not in self._template.imports:
+        if module not in self._imports:
             self.replace()
-            self._template.load(module)
-        return self._template.imports[module]
+            is_here = self.start is Start.IN_PROCESS
+            self._imports[module] = try_import(module) if is_here else self._template.load(module)
+        return self._imports[module]
 
     def preload(self, groups: Iterable[Sequence[str]]) -> None:
         """Imports in the background: the first group now, and one more as each process starts."""
-        self._needed_later = list(groups)
-        self._preload_next()
+        if self.start is not Start.IN_PROCESS:
+            self._needed_later = list(groups)
+            self._preload_next()
 
-    def call(self, *request: Any, patience: float = 1) -> Any:
-        """The handler's answer. `patience` multiplies the time limit."""
-        pid, connection = self._process or self._start_process()
-        self._output.truncate(self._output.seek(0))
-        try:
-            connection.send(request)
-            self._await_answer(pid, connection, CASE_SECONDS.value * patience)
-            succeeded, answer = connection.recv()
-        except (EOFError, OSError):
-            if self._template.finish_preloading():
-                raise Died(f"crashed: the process {_describe_exit(self.replace())}") from None
-            self._end_process()  # An import crashed, and this call is not to blame.
-            return self.call(*request, patience=patience)
-        except BaseException:
-            self.replace()
-            raise
-        if succeeded:
-            return answer
-        if is_cuda_error(answer[0]):
-            self.replace()
-        raise _raised(*answer)
+    def call(self, *request: Any, patience: float = 1, memory: float | None = None) -> Any:
+        """The handler's answer. Raises Raised, WorkerCrash or OutOfTime.
 
-    def timed_call(self, *request: Any, patience: float, compiles: Hashable | None) -> Any:
-        """As `call`. A kernel may compile itself for each value of `compiles`, unless that is None.
-
-        So the first such call gets more time, and later ones more by twice what the first took.
+        `patience` multiplies the limit on time, and `memory` replaces that on bytes.
         """
-        start, first = time.monotonic(), self._first_calls.get(compiles)
-        if compiles is not None:
-            patience += COMPILING_PATIENCE if first is None else 2 * first / CASE_SECONDS.value
-        self._first_calls = {compiles: 0.0, **self._first_calls}
-        try:
-            answer = self.call(*request, patience=patience)
-        finally:
-            self.seconds += time.monotonic() - start
-        if first is None:
-            self._first_calls = {**self._first_calls, compiles: time.monotonic() - start}
-        return answer
+        require_time()
+        if self.start is Start.IN_PROCESS:
+            answer = self._answer_here(request)
+        else:
+            answer = self._answer_there(request, patience, memory or WORKER_BYTES.value)
+        if not isinstance(answer, Raised):
+            return answer
+        if answer.spoils_device:
+            self.replace()
+        if answer.is_device_crash:
+            raise WorkerCrash(f"crashed on the GPU: {answer}".splitlines()[0])
+        raise answer
 
     def printed(self) -> str:
         """The start of what the last call wrote to stdout and stderr."""
@@ -126,19 +120,45 @@ class Worker:
     def close(self) -> None:
         pid = self._end_process()
         if pid and not self._template.is_busy:
-            with contextlib.suppress(Died):
+            with contextlib.suppress(WorkerCrash):
                 self._template.reap(pid)
-        self._template.stop()
+        if self.start is Start.FORK:
+            self._template.stop()
         self._output.close()
 
-    def _new_template(self, output: int) -> Template:
-        return Template(self._handler, output)
+    def _answer_here(self, request: Sequence[Any]) -> Any:
+        try:
+            return self._handler(*request)
+        except Exception as error:
+            return Raised.of(error)
+
+    def _answer_there(self, request: Sequence[Any], patience: float, memory: float) -> Any:
+        pid, connection = self._process or self._start_process()
+        self._output.truncate(self._output.seek(0))
+        try:
+            send(connection, request)
+            return self._await_answer(pid, connection, CASE_SECONDS.value * patience, memory)
+        except (EOFError, OSError):
+            if self._template.finish_preloading():
+                raise WorkerCrash(f"crashed: the process {_ending(self.replace())}") from None
+            self._end_process()  # An import crashed, and this call is not to blame.
+            return self._answer_there(request, patience, memory)
+        except BaseException:
+            self.replace()
+            raise
 
     def _start_process(self) -> tuple[int, Connection]:
-        self._process = self._template.fork()
-        self._inherited_bytes = _resident_bytes(self._template.pid)
+        self._process = process = self._template.fork(self._output.fileno())
+        self._bytes_at_start = 0
+        if self._copy:
+            try:
+                self.call(self._copy, patience=COPY_PATIENCE, memory=math.inf)
+            except (Raised, WorkerCrash) as error:
+                self.replace()
+                raise UsageError(CANNOT_COPY.format(error)) from None
+        self._bytes_at_start = _own_bytes(process[0])
         self._preload_next()
-        return self._process
+        return process
 
     def _end_process(self) -> int | None:
         if self._process is None:
@@ -152,68 +172,62 @@ class Worker:
         if self._needed_later:
             self._template.preload(self._needed_later.pop(0))
 
-    def _await_answer(self, pid: int, connection: Connection, seconds: float) -> None:
-        deadline = time.monotonic() + seconds
+    def _await_answer(self, pid: int, connection: Connection, seconds: float, memory: float) -> Any:
+        """The time counts from when the call was last seen compiling."""
+        start = since = time.monotonic()
         readable = select.poll()
         readable.register(connection, select.POLLIN)
         while True:
-            is_answered = readable.poll(POLL_MILLISECONDS)
+            has_message = readable.poll(POLL_MILLISECONDS)
             # After quick calls too, which may each leak a little.
-            if _resident_bytes(pid) - self._inherited_bytes > WORKER_BYTES.value:
-                raise OverLimit(f"ran out of memory: it went over {WORKER_BYTES}")
-            if is_answered:
-                return
-            if time.monotonic() > deadline:
-                raise OverLimit(f"hung: it timed out at {CASE_SECONDS}")
+            if _own_bytes(pid) - self._bytes_at_start > memory:
+                raise OverLimit(f"ran out of memory: it went over {WORKER_BYTES.scaled(memory)}")
+            if has_message:
+                if not isinstance(answer := receive(connection), Compiling):
+                    return answer
+                since = min(time.monotonic(), start + LONGEST_COMPILATION)
+            require_time()
+            if time.monotonic() > since + seconds:
+                raise OverLimit(f"hung: it timed out at {CASE_SECONDS.scaled(seconds)}")
 
 
-class InProcess(Worker):
-    """Runs the handler in the caller, unprotected, for where a fork cannot work."""
+def in_a_worker(function: Callable[[], T], start: Start, **limits: float) -> T:
+    """Calls the function once, in a worker of its own. Its UsageError is raised here."""
 
-    warning = "the kernel ran in this process, unprotected"
-
-    def __init__(self, handler: Handler) -> None:
-        self._handler = handler
-
-    def printed(self) -> str:
-        return ""
-
-    def replace(self) -> int:
-        return 0
-
-    def close(self) -> None:
-        pass
-
-    def load(self, module: str) -> Imported:
-        return try_import(module)
-
-    def call(self, *request: Any, patience: float = 1) -> Any:
+    def answer() -> T | UsageError:
         try:
-            return self._handler(*request)
-        except Exception as error:
-            raise _raised(describe_error(error), outside_frames(error)) from error
+            return function()
+        except UsageError as error:
+            return error
+
+    with contextlib.closing(Worker(answer, start)) as worker:
+        found: T | UsageError = worker.call(**limits)
+    if isinstance(found, UsageError):
+        raise found
+    return found
 
 
-WorkerType = Callable[[Handler], Worker]
+def _copy_of(handler: Handler) -> Copy:
+    from .pickling import pickled_by_value
 
-
-def _raised(description: str, frames: str) -> Raised | Died:
-    """A fault on the GPU is a crash. An assertion there is how a kernel refuses its input."""
-    if is_cuda_error(description) and "device-side assert" not in description:
-        return Died(f"crashed on the GPU: {description}".splitlines()[0])
-    return Raised(description, frames)
-
-
-def _resident_bytes(pid: int) -> int:
-    """Zero where there is no /proc."""
     try:
-        fields: Sequence[str] = Path(f"/proc/{pid}/statm").read_text().split()
-    except OSError:
+        pickled = pickled_by_value(handler)
+    except Exception as error:
+        raise UsageError(CANNOT_COPY.format(describe_error(error))) from error
+    return Copy(pickled, dict(os.environ), list(map(str, sys.path)), str(Path.cwd()))
+
+
+def _own_bytes(pid: int) -> int:
+    """Its resident memory less mapped files, such as CUDA's libraries. Zero without /proc."""
+    try:
+        with open(f"/proc/{pid}/statm", "rb", buffering=0) as file:  # noqa: PTH123  It is hot.
+            _, resident, mapped, *_ = file.read(256).split()
+    except (OSError, ValueError):
         return 0
-    return int(fields[1]) * resource.getpagesize()
+    return (int(resident) - int(mapped)) * resource.getpagesize()
 
 
-def _describe_exit(code: int) -> str:
+def _ending(code: int) -> str:
     if code >= 0:
         return f"exited with status {code}"
     hint = ", perhaps for want of memory" if -code == signal.SIGKILL else ""

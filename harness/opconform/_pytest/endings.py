@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 import pytest
 
+from opconform._report.folder import set_junit_aside
+
 
 def interrupt_on_sigterm(config: pytest.Config) -> None:
     """CI systems stop a job with it, and pytest would die with nothing written."""
@@ -19,9 +21,9 @@ def _restore_sigterm() -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
-def remove_junit(config: pytest.Config) -> None:
+def clear_junit(config: pytest.Config) -> None:
     if path := getattr(config.option, "xmlpath", None):
-        (config.invocation_params.dir / path).unlink(missing_ok=True)
+        set_junit_aside(config.invocation_params.dir / path)
 
 
 def fail_junit(config: pytest.Config, problems: Sequence[str]) -> None:

@@ -9,12 +9,12 @@ from typing import Any
 
 import pytest
 
-from opconform._report.changes import kind_of, problem_of
+from opconform._report.changes import problem_of
 from opconform._run.baseline import Baseline
-from opconform._run.outcome import decide
 from opconform._run.session import Session
 from opconform._run.subject import Subject
-from opconform._spec import Result, UsageError
+from opconform._spec import Answer, Result, UsageError
+from opconform._spec.outcome import change_kind, decide
 
 
 class ConformanceItem(pytest.Item):
@@ -36,9 +36,9 @@ class ConformanceItem(pytest.Item):
     def runtest(self) -> None:
         op, backend, dtype = self.subject.op, self.subject.backend, self.subject.dtype
         key = op.name, backend.name, dtype, self.check
-        saved, unread = self._baseline.saved_cases(op, key) if self._baseline else ([], [])
+        earlier = self._baseline.earlier(op, key) if self._baseline else None
         try:
-            result = self._runner().result(op, backend, dtype, self.check, failed_before=saved)
+            result = self._runner().result(op, backend, dtype, self.check, earlier=earlier)
         except UsageError as error:
             # No result, since a bad description or file says nothing about the backend.
             self.parcel = {"misuse": str(error)}
@@ -46,18 +46,23 @@ class ConformanceItem(pytest.Item):
         except Exception:
             # Even a fault of the harness needs a result, or the report would show only passes.
             result = Result(op.name, backend.name, dtype, self.check)
-            result.add("failed", traceback.format_exc(), cases=0)
+            result.add(Answer.FAILED, traceback.format_exc(), cases=0)
         self.parcel = parcel_of(result)
-        if self._baseline:
-            self.parcel["record"] = self._baseline.compared(self.parcel["record"], unread)
+        if self._baseline and earlier:
+            self.parcel["record"] = self._baseline.compared(self.parcel["record"], earlier.unread)
         record = self.parcel["record"]
         reason = (
             result.message if result.status == "failed" else f"{result.status}: {result.message}"
         )
-        if not decide([record], self.config.option.conform_require, whole=False).ok:
-            is_lost = kind_of(record) == "lost"
+        option = self.config.option
+        if not decide(
+            [record], option.conform_require, named=option.conform_backend, whole=False
+        ).ok:
+            is_lost = change_kind(record) == "lost"
+            if change_kind(record) == "spread":
+                reason = f"against the baseline, {record['change']['detail']}\n\n{reason}"
             pytest.fail("compared in the baseline, and now " * is_lost + reason, pytrace=False)
-        if kind_of(record) == "old":
+        if change_kind(record) == "old":
             pytest.xfail(f"old: {problem_of(record)}")
         if result.status == "known_failure":
             pytest.xfail(reason)

@@ -46,6 +46,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--conform-baseline", metavar="REPORT.json", help="fail only for what is worse than there")
     add("--conform-keep-going", action="store_true", help="run a check's cases after one fails")
     add("--conform-no-shrink", action="store_true", help="report each failure as it was found")
+    add("--conform-in-process", action="store_true", help="run kernels here, unprotected")
     add("--conform-unpinned", action="store_true", help="let known failures fail")
 
 
@@ -107,6 +108,8 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, pytest.
         from .items import parcel_of
 
         report.conform_checks = [parcel_of(result) for x in checked for result in x.results]
+    if report.passed and (lines := [line for x in checked if x for line in x._shortfalls()]):
+        report.conform_shortfalls = lines
     if report.failed and hasattr(report.longrepr, "addsection"):
         for failed in (x for x in checked if not x):
             report.longrepr.addsection("opconform.check", repr(failed))  # pytest shortens a repr.
@@ -115,12 +118,21 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, pytest.
 
 
 class _Receiver:
-    """An xdist controller collects nothing, and learns of a suite from its first result."""
+    """Takes what tests send. An xdist controller learns of a suite from its first result."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
+        self._shortfalls: dict[str, list[str]] = {}
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self._shortfalls:
+            terminalreporter.section("opconform.check: passed on less than its whole plan")
+        for test, lines in sorted(self._shortfalls.items()):
+            terminalreporter.line("\n  ".join([test, *lines]))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if lines := getattr(report, "conform_shortfalls", None):
+            self._shortfalls[report.nodeid] = lines
         for parcel in getattr(report, "conform_checks", ()):
             _run(self._config).receive(parcel, report.nodeid)
         if record := getattr(report, "conform", None):

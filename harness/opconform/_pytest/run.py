@@ -1,6 +1,7 @@
 """The state and hooks of a pytest run that has conformance tests."""
 
 import base64
+import contextlib
 import json
 from collections.abc import Generator, Mapping
 from dataclasses import replace
@@ -10,34 +11,27 @@ from typing import Any
 import pytest
 
 from opconform._api.suite import Suite
-from opconform._process import (
-    SpawnedWorker,
-    Worker,
-    claim_gpu,
-    cuda_is_started,
-    keep_cuda_unstarted,
-)
-from opconform._report.folder import clear_report
+from opconform._backends.torch.forking import safest_start
+from opconform._process import Start, claim_gpu, keep_cuda_unstarted
+from opconform._report.folder import set_report_aside
 from opconform._report.json_report import add_to_journal, start_journal, write_report
 from opconform._report.summary import summary_lines
 from opconform._run.baseline import Baseline
 from opconform._run.checks import CHECKS
 from opconform._run.failures import save_files
-from opconform._run.outcome import decide
 from opconform._run.registry import load_registry
 from opconform._run.session import Session
 from opconform._run.settings import FAILURE_FOLDER, PROFILES, Settings
 from opconform._run.shards import Shard
-from opconform._run.spelling import unmatched_names
-from opconform._spec import DTYPES, Record, UsageError, require_known
+from opconform._run.spelling import misspelt_names, unmatched_names
+from opconform._spec import DTYPES, Record, UsageError, decide, require_known
 from opconform._spec.limits import require_valid_limits
+from opconform._spec.outcome import BAD_USAGE
 
-from .endings import fail_junit, interrupt_on_sigterm, remove_junit
+from .endings import clear_junit, fail_junit, interrupt_on_sigterm
 from .items import ConformanceItem, marked_operators, operators_of, shard_key
 from .repeats import HiddenRepeats
 from .selection import Selection
-
-BAD_USAGE = 2
 
 
 class Run:
@@ -47,7 +41,8 @@ class Run:
         self._records: list[Record] = []
         self._problems: list[str] = []
         self.other_failures: list[str] = []
-        self._misused = self._is_interrupted = False
+        self._misuses: list[str] = []
+        self._has_suite = False
         self._session: Session | None = None
         keep_cuda_unstarted()  # Test modules ask for it as they are collected.
         report = self._option.conform_report
@@ -59,7 +54,7 @@ class Run:
         is_main = not (self._is_xdist_worker or self._option.collectonly)
         try:
             if is_main:
-                remove_junit(config)
+                clear_junit(config)
                 interrupt_on_sigterm(config)
             self.baseline = self._read_baseline(folder, is_main)
             require_valid_limits()
@@ -75,6 +70,7 @@ class Run:
             unpinned=self._option.conform_unpinned,
             failure_folder=self._report / "failures" if self._report else folder / FAILURE_FOLDER,
             keep_going=self._option.conform_keep_going,
+            records_cases=bool(report or self.baseline),
         )
         config.pluginmanager.register(HiddenRepeats(config))
         if self._is_xdist_worker:
@@ -83,14 +79,14 @@ class Run:
             start_journal(self._report, self._description, self._registry.broken_plugins)
 
     def _read_baseline(self, folder: Path, is_main: bool) -> Baseline | None:
-        """Also clears the report, which may be the baseline itself."""
+        """Also sets the report aside, which may be the baseline itself."""
         sent = getattr(self._config, "workerinput", {}).get("conform_baseline")
         path = self._option.conform_baseline and folder / self._option.conform_baseline
         try:
             return Baseline(**json.loads(sent)) if sent else Baseline.read(path) if path else None
         finally:
             if is_main and self._report:
-                clear_report(self._report)
+                set_report_aside(self._report)
 
     @property
     def _description(self) -> dict[str, Any]:
@@ -100,6 +96,7 @@ class Run:
             "seed": self._settings.seed,
             "shard": list(self._shard),
             "required": option.conform_require,
+            "named": option.conform_backend,
             "selection": str(self._selection),
             "narrowing": self._selection.narrowing,
             "baseline": option.conform_baseline or "",
@@ -130,7 +127,7 @@ class Run:
         if "misuse" in parcel:
             self._note_misuse(parcel["misuse"].partition("\n")[0])
             return
-        record = parcel["record"]
+        record, self._has_suite = parcel["record"], self._has_suite or test is None
         self._records.append(record | {"op": f"{record['op']} in {test}"} if test else record)
         files = {name: base64.b64decode(text) for name, text in parcel["files"].items()}
         try:
@@ -176,10 +173,11 @@ class Run:
         if self._option.collectonly or not items:
             return
         # Fork now, before another test can start CUDA or a thread pool in this process.
-        for item in items:
-            self._runner().worker(item.subject.backend)
-        if not self._is_xdist_worker:  # Which runs only some of the items, and has no idle core.
-            self._runner().expect((item.subject, CHECKS[item.check]) for item in items)
+        due = ((item.subject, CHECKS[item.check]) for item in items)
+        # An xdist worker runs only some of the items, and has no idle core. Each test that needs a
+        # worker which cannot start says so itself.
+        with contextlib.suppress(UsageError):
+            self._runner().expect(due, preload=not self._is_xdist_worker)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
@@ -192,8 +190,7 @@ class Run:
 
     def pytest_keyboard_interrupt(self) -> None:
         """pytest calls this for an error in collecting and for `pytest.exit` too."""
-        self._is_interrupted = True
-        self._problems.append("the run is incomplete: it was interrupted")
+        self._misuses.insert(0, "the run is incomplete: it was interrupted")
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
@@ -201,23 +198,26 @@ class Run:
         if self._is_xdist_worker or option.collectonly:
             return
         # A shard may rightly compare nothing; the merge looks at the whole.
-        is_whole = self._shard.total == 1 and not (self._misused or self._is_interrupted)
-        is_whole &= bool(self._records or option.conform_require)
+        is_whole = self._shard.total == 1 and bool(self._records or option.conform_require)
         if session.shouldfail or session.shouldstop:
             self._problems.append("the run was stopped early")
-        elif (
-            self.baseline and self._shard.total == 1 and not (self._misused or self._is_interrupted)
-        ):
-            self._problems += self.baseline.missing(
-                self._records, self._selection.due_in(self.baseline)
-            )
-        outcome = decide(self._records, option.conform_require, self._problems, whole=is_whole)
+        elif self.baseline and self._shard.total == 1 and not self._misuses:
+            due = self._selection.due_in(self.baseline)
+            self._problems += self.baseline.missing(self._records, due)
+        # Calls of `check` name their own kernels, and lose nothing to a plugin that is broken.
+        outcome = decide(
+            self._records,
+            option.conform_require,
+            self._problems + misspelt_names(self._registry) * self._has_suite,
+            named=option.conform_backend * self._has_suite,
+            broken_plugins=self._registry.broken_plugins if self._has_suite else {},
+            misuses=self._misuses,
+            whole=is_whole,
+        )
         self._problems = list(outcome.problems)
         fail_junit(self._config, self._problems)
-        if self._misused or self._is_interrupted:
-            session.exitstatus = BAD_USAGE  # Also pytest's own status for an interruption.
-        elif self._problems:
-            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        if self._problems:  # Failing results have failed their own tests.
+            session.exitstatus = outcome.exit_code
         elif self._shard.total > 1 and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             session.exitstatus = pytest.ExitCode.OK
         if self._report:
@@ -231,8 +231,6 @@ class Run:
         terminalreporter.section(self.pytest_report_header())
         for line in summary_lines(self._records):
             terminalreporter.line(line)
-        for module, error in self._registry.broken_plugins.items():
-            terminalreporter.line(f"the plugin {module} failed to import: {error}", yellow=True)
         for warning in unmatched_names(self._registry):
             terminalreporter.line(f"warning: {warning}", yellow=True)
         for problem in self._problems:
@@ -249,14 +247,12 @@ class Run:
         return hasattr(self._config, "workerinput")
 
     def _note_misuse(self, problem: str) -> None:
-        self._misused = True
-        if problem not in self._problems:
-            self._problems.append(problem)
+        self._misuses.append(problem)
 
     def _runner(self) -> Session:
         if self._session is None:
-            worker_type = SpawnedWorker if cuda_is_started() else Worker
-            self._session = Session(self._registry, self._settings, worker_type)
+            start = Start.IN_PROCESS if self._option.conform_in_process else safest_start()
+            self._session = Session(self._registry, self._settings, start)
         return self._session
 
     def _require_known_names(self) -> None:

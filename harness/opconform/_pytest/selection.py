@@ -64,8 +64,7 @@ class Selection:
     def _has_check(self, name: str) -> bool:
         if self._chosen["check"]:
             return name in self._chosen["check"]
-        is_nightly = self._option.conform_profile == "nightly"
-        return not CHECKS[name].only_by_name and (is_nightly or not CHECKS[name].nightly_only)
+        return not CHECKS[name].only_by_name
 
     def _allows(self, kind: str, name: str) -> bool:
         return not self._chosen[kind] or name in self._chosen[kind]

@@ -1,22 +1,28 @@
 """What has changed between the results of two runs."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from opconform._spec.results import CRASH, FAILING, WRONG_GRADIENTS, WRONG_VALUES, Record
+from opconform._spec.errors import one_line
+from opconform._spec.outcome import FAILING, Record
+from opconform._spec.results import CRASH, OVER_LIMIT, WRONG_GRADIENTS, WRONG_VALUES
+
+from .spread import how_it_spread
 
 key_of = itemgetter("op", "backend", "dtype", "check")
 HEADINGS = {
     "new": "New failures",
     "other": "Failing in another way",
+    "spread": "Failing more widely",
     "lost": "No longer compared",
     "grown": "Passing, with a larger error",
     "fixed": "Fixed",
     "old": "Old failures",
 }
-WORSE = ("new", "other", "lost")
+WORSE = ("new", "other", "spread", "lost")
 # Another seed can double a share by chance.
 MARKED_GROWTH, LEAST_GROWN_SHARE = 4, 0.1
 # Early reports do not name the symptom, so it is read from the first words of the problem.
@@ -26,7 +32,7 @@ _EARLY_SYMPTOMS = {
     r"\w+ has dtype ": "a wrong dtype",
     r"raised ([\w.]+)": r"the error \1",
     r"crashed": CRASH,
-    r"hung|ran out of memory": "too long or large a call",
+    r"hung|ran out of memory": OVER_LIMIT,
     r"modified its|wrote ": "a broken rule",
 }
 
@@ -51,7 +57,10 @@ def problem_of(record: Record) -> str:
     """In one line. A traceback has its point in the last."""
     text = record["failure"]["problem"] if record["failure"] else record["message"]
     lines = text.strip().splitlines() or [record["status"]]
-    return str(lines[-1] if text.startswith("Traceback") else lines[0])
+    if text.startswith("Traceback"):
+        return str(lines[-1])
+    is_an_error = re.match(r"(in call \d+ of \d+, )?(raised|importing|looking) ", text)
+    return one_line(text.partition("\nit printed: ")[0] if is_an_error else lines[0])
 
 
 def symptoms_of(record: Record) -> set[str]:
@@ -72,6 +81,11 @@ def change_of(old: Record | None, new: Record) -> Change | None:
     if now - before and before:
         words = f"it gives {', '.join(sorted(now - before))}, and gave {', '.join(sorted(before))}"
         return Change("other", key, f"{words}: {problem_of(new)}")
+    if old and now and before and (spread := how_it_spread(old, new)):
+        return Change("spread", key, f"{spread}: {problem_of(new)}")
+    if old and new["cases"] and _compared_share(new) < _compared_share(old) / 2:
+        counts = f"{new['cases']} of its cases are compared, and {old['cases']} were"
+        return Change("lost", key, f"only {counts}")
     if now:
         return Change("old" if before else "new", key, problem_of(new))
     if old is None:
@@ -86,6 +100,13 @@ def change_of(old: Record | None, new: Record) -> Change | None:
         shares = f"{old['worst_share']:.2g} to {new['worst_share']:.2g}"
         return Change("grown", key, f"from {shares} of its bound")
     return None
+
+
+def _compared_share(record: Record) -> float:
+    """A result that stops at its first failure shows nothing of how much the backend takes."""
+    counts = {name: count for name, count in record["counts"].items() if name != "unfinished"}
+    is_short = record["failure"] and not record.get("cases_run")
+    return math.nan if is_short else record["cases"] / max(sum(counts.values()), 1)
 
 
 def absences(old: Sequence[Record], new: Sequence[Record]) -> list[Change]:
@@ -108,10 +129,6 @@ def with_change(record: Record, change: Change | None) -> Record:
 def recorded_change(record: Record) -> Change | None:
     found = record.get("change")
     return Change(found["kind"], key_of(record), found["detail"]) if found else None
-
-
-def kind_of(record: Record) -> str | None:
-    return change.kind if (change := recorded_change(record)) else None
 
 
 def sections(changes: Sequence[Change]) -> Iterator[tuple[str, list[str]]]:

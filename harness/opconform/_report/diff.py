@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from opconform._spec import Outcome, decide
+
 from .changes import WORSE, changes_between, sections
 
 Report = Mapping[str, Any]
@@ -25,8 +27,9 @@ class Diff:
         self._problems = [x for x in problems if x not in old["problems"]]
 
     @property
-    def is_worse(self) -> bool:
-        return bool(self._problems) or any(change.kind in WORSE for change in self._changes)
+    def outcome(self) -> Outcome:
+        worse = [str(change) for change in self._changes if change.kind in WORSE]
+        return decide([], problems=[*self._problems, *worse], whole=False)
 
     def text(self) -> str:
         parts = ["\n  ".join([f"{heading}:", *lines]) for heading, lines in self._sections()]
@@ -40,7 +43,7 @@ class Diff:
         return "\n\n".join([f"## opconform: {self._conclusion()}", *parts]) + "\n"
 
     def _conclusion(self) -> str:
-        return "something got worse" if self.is_worse else "nothing got worse"
+        return "nothing got worse" if self.outcome.ok else "something got worse"
 
     def _sections(self) -> Iterator[tuple[str, list[str]]]:
         if self._problems:

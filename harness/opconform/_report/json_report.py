@@ -10,14 +10,15 @@ from typing import Any
 from opconform._files import write_atomically
 from opconform._process import query_gpus
 from opconform._spec import UsageError, require_known
-from opconform._spec.results import STATUSES, Outcome, Record, Result
+from opconform._spec.outcome import STATUSES, Outcome, Record
+from opconform._spec.results import Result
 
 from .changes import key_of
-from .folder import JOURNAL
+from .folder import JOURNAL, drop_previous, set_report_aside
 
 FORMAT = 1
 # Of a result. Early reports of this format lack them.
-LATER_KEYS = {"known_failures", "other_failures", "symptoms"}
+LATER_KEYS = {"known_failures", "other_failures", "symptoms", "coverage", "cases_run"}
 KILLED = "the run is incomplete: it was killed"
 
 
@@ -27,10 +28,14 @@ def write_report(
     from .page import render
 
     report = _report(outcome, run, broken_plugins)
+    if not (has_run := any(record["cases"] for record in outcome.records)):
+        set_report_aside(folder)
     write_atomically(folder / "report.json", json.dumps(report, indent=1).encode())
     page = render(report, sorted(outcome.failing, key=key_of))
     write_atomically(folder / "report.html", page.encode(errors="replace"))
     (folder / JOURNAL).unlink(missing_ok=True)
+    if has_run:
+        drop_previous(folder)
 
 
 def start_journal(folder: Path, run: Mapping[str, Any], broken_plugins: Mapping[str, str]) -> None:

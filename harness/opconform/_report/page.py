@@ -9,9 +9,10 @@ from typing import Any
 
 import jinja2
 
-from opconform._spec.results import STATUSES, Record
+from opconform._spec.coverage import range_lines
+from opconform._spec.outcome import STATUSES, Record, change_kind
 
-from .changes import failures_of, kind_of, problem_of, recorded_change, sections
+from .changes import failures_of, problem_of, recorded_change, sections
 from .faults import faults, symptom_words
 from .summary import cell_status, cells, is_all_old
 
@@ -24,10 +25,14 @@ def render(report: Mapping[str, Any], failing: Sequence[Record]) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"status": cell_status, "corners": _corners, "share": _share}
-    environment.filters |= {"failures": failures_of, "symptoms": symptom_words, "change": kind_of}
+    environment.filters |= {
+        "failures": failures_of,
+        "symptoms": symptom_words,
+        "change": change_kind,
+    }
     environment.filters |= {"problem": problem_of, "all_old": is_all_old, "commands": _commands}
-    environment.filters |= {"files": _files}
-    old = [record for record in report["results"] if kind_of(record) == "old"]
+    environment.filters |= {"files": _files, "ranges": range_lines}
+    old = [record for record in report["results"] if change_kind(record) == "old"]
     groups = faults([*failing, *old])
     changes = filter(None, map(recorded_change, report["results"]))
     grouped = cells(report["results"])

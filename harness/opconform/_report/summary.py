@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from opconform._spec.results import COMPARED, FAILING, STATUSES, Record
+from opconform._spec.outcome import COMPARED, FAILING, STATUSES, Record, change_kind
 
-from .changes import kind_of, recorded_change, sections
+from .changes import recorded_change, sections
 from .faults import fault_lines
 
 REASON_HEADINGS = {
@@ -14,6 +14,7 @@ REASON_HEADINGS = {
     "unsupported": "Unsupported",
     "unavailable": "Unavailable",
 }
+SHORTFALLS = {"unsupported": "left out", "inconclusive": "undecided", "declined": "declined"}
 
 
 def cell_status(records: Iterable[Record]) -> str:
@@ -49,8 +50,29 @@ def summary_lines(records: Sequence[Record]) -> Iterator[str]:
     for status, heading in REASON_HEADINGS.items():
         if lines := list(_reason_lines(records, status)):
             yield from ("", f"{heading}:", *lines)
+    if lines := list(_shortfall_lines(grouped)):
+        yield from ("", "Short of the whole plan:", *lines)
     notes = [r for r in records if r["status"] == "passed" and r["message"]]
     yield from sorted({f"Note: {r['backend']}, {r['op']}: {r['message']}" for r in notes})
+
+
+def _shortfall_lines(grouped: dict[tuple[str, str], list[Record]]) -> Iterator[str]:
+    """One line for each operator and backend with results that pass on a part of their plan."""
+    for (op, backend), records in grouped.items():
+        passed = [
+            x for x in records if x["status"] in ("passed", "known_failure") and "coverage" in x
+        ]
+        planned = sum(x["coverage"]["planned"] for x in passed)
+        parts = [
+            f"{count} of {planned} cases {words}"
+            for answer, words in SHORTFALLS.items()
+            if (count := sum(x["counts"].get(answer, 0) for x in passed))
+        ]
+        for coverage in (x["coverage"] for x in passed):
+            parts += [f"it refused {what}" for what in coverage["refused"]]
+            parts += [f"{name} was not judged: {x}" for name, x in coverage["unjudged"].items()]
+        if parts:
+            yield f"  {backend}, {op}: {'; '.join(dict.fromkeys(parts))}"
 
 
 def _cell(records: Sequence[Record] | None) -> str:
@@ -65,7 +87,7 @@ def _cell(records: Sequence[Record] | None) -> str:
 
 
 def is_all_old(records: Iterable[Record]) -> bool:
-    return {kind_of(record) for record in records if record["status"] in FAILING} == {"old"}
+    return {change_kind(record) for record in records if record["status"] in FAILING} == {"old"}
 
 
 def _reason_lines(records: Sequence[Record], status: str) -> Iterator[str]:

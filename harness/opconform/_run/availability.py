@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from opconform._process import Died, Raised, Worker
+from opconform._process import Raised, Worker, WorkerCrash
 
 from .checks import Check
 from .execute import Probe
@@ -34,8 +34,8 @@ def find_availability(subject: Subject, check: Check, worker: Worker) -> Availab
             versions[module] = imported.version
     try:
         probe: Probe = worker.call(subject.backend.name, subject.op.name, None, patience=10)
-    except (Died, Raised) as error:
+    except (WorkerCrash, Raised) as error:
         return Availability(versions, f"looking for the runtime failed: {error}", is_broken=True)
     return Availability(
-        versions | probe.versions, probe.why_unavailable, only_builds=probe.only_builds
+        versions | probe.versions, probe.why_unavailable, probe.is_broken, probe.only_builds
     )

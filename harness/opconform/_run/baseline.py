@@ -1,17 +1,28 @@
 """An earlier report, whose failures are known and do not fail a run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from opconform._files import read_case
 from opconform._report.changes import absences, change_of, failures_of, key_of, with_change
+from opconform._report.folder import previous
 from opconform._report.json_report import read_report
 from opconform._spec import Case, Operator, Record, UsageError
 
 NOT_RUN_AGAIN = "it passes, but its saved failure could not be run again"
+
+
+class Earlier(NamedTuple):
+    """What a baseline has recorded of one result that failed, so that it can be run again."""
+
+    saved: Sequence[Case]
+    unread: Sequence[str]  # Why other saved failures cannot be read.
+    identities: Collection[str]  # Of all its cases, which the seed and the profile give again.
+    seed: int
+    profile: str
 
 
 @dataclass(frozen=True)
@@ -24,22 +35,27 @@ class Baseline:
     @classmethod
     def read(cls, path: Path) -> Self:
         folder = path if path.is_dir() else path.parent
-        return cls(str(folder.absolute() / "failures"), read_report(path))
+        file = path / "report.json" if path.is_dir() else path
+        # A command that has set the report aside may have run nothing after that.
+        kept = previous(file)
+        return cls(
+            str(folder.absolute() / "failures"), read_report(kept if kept.exists() else path)
+        )
 
     @cached_property
     def _records(self) -> dict[tuple[str, ...], Record]:
         return {key_of(record): record for record in self.report["results"]}
 
-    def saved_cases(self, op: Operator, key: tuple[str, ...]) -> tuple[list[Case], list[str]]:
-        """Those of one result, and why any others cannot be read."""
+    def earlier(self, op: Operator, key: tuple[str, ...]) -> Earlier:
+        record, run = self._records.get(key, {"failure": None}), self.report["environment"]
         cases, problems = [], []
-        for failure in failures_of(self._records[key]) if key in self._records else ():
+        for failure in failures_of(record):
             try:
                 path = Path(self.folder, Path(failure["file"]).name)
                 cases.append(read_case(path, lambda name: op)[0])
             except UsageError as error:
                 problems.append(str(error))
-        return cases, problems
+        return Earlier(cases, problems, record.get("cases_run", ()), run["seed"], run["profile"])
 
     def compared(self, record: Record, unread: Sequence[str] = ()) -> Record:
         """The record, with how it has changed."""

@@ -1,15 +1,19 @@
-"""The part of a trial that runs in the worker."""
+"""The part of a trial that runs in the worker. Each request has a typed answer."""
 
+import hashlib
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from opconform._backends.tensorrt.adapter import only_builds
-from opconform._spec import Adapter, Array, Case, Invalid, NotRun, Operator, Registry, Runner
+from opconform._backends.native import NativeLibrary
+from opconform._process import Raised
+from opconform._spec import Adapter, Array, Case, NotRun, Operator, Registry, Runner
 from opconform._spec.backward import as_run
-from opconform._spec.errors import Accident, NoGradient, Violation, describe_error, is_accident
+from opconform._spec.dtypes import as_bytes
+from opconform._spec.errors import NoGradient, Violation
+from opconform._spec.guesses import KernelCost
 
-Answer = list[dict[str, Array]] | NotRun | Violation | NoGradient
+from .refusals import Cause, cause_of
 
 
 class Probe(NamedTuple):
@@ -18,31 +22,63 @@ class Probe(NamedTuple):
     why_unavailable: str | None
     versions: dict[str, str]
     only_builds: bool = False
+    is_broken: bool = False
 
 
-def serve(registry: Registry, backend_name: str, op_name: str, case: Case | None) -> Any:
-    """Without a case, gives a Probe."""
+class CostOf(NamedTuple):
+    """Asks for a KernelCost, in place of the case's results."""
+
+    case: Case
+
+
+class KernelError(NamedTuple):
+    """The kernel raised."""
+
+    raised: Raised
+    cause: Cause
+
+
+Reply = list[dict[str, Array]] | NotRun | Violation | NoGradient | KernelError
+
+
+def serve(
+    registry: Registry, backend_name: str, op_name: str, request: Case | CostOf | None
+) -> Reply | Probe | KernelCost | Raised:
+    """Without a request, gives a Probe."""
     backend, op = registry.backends[backend_name], registry.operators[op_name]
-    adapter, implementation = backend.adapter, registry.implementation(backend, op)
+    adapter: Any = backend.adapter
+    implementation = registry.implementation(backend, op)
     assert implementation is not None
-    if case is None:
-        if reason := adapter.unavailable(implementation.call):
-            return Probe(reason, {})
-        return Probe(None, dict(adapter.versions(implementation.call)), only_builds(adapter))
+    if request is None:
+        return _probe(adapter, implementation.call)
+    if isinstance(request, CostOf):
+        return adapter.cost(lambda: _execute(adapter, implementation.call, op, request.case))
     try:
-        return _execute(adapter, implementation.call, *as_run(op, case))
+        return _execute(adapter, implementation.call, *as_run(op, request))
     except (Violation, NoGradient) as finding:
         return finding
-    except Exception as error:
-        if Invalid.of(case) and is_accident(error):
-            return Accident(describe_error(error))
-        raise
+    except BaseException as error:
+        if isinstance(error, KeyboardInterrupt):
+            raise
+        raised = Raised.of(error)
+        if raised.is_device_crash:
+            return raised
+        return KernelError(raised, cause_of(error, request, raised.spoils_device))
 
 
-def _execute(adapter: Adapter, call: Any, op: Operator, case: Case) -> Answer:
+def _probe(adapter: Any, call: Any) -> Probe:
+    if reason := adapter.unavailable(call):
+        return Probe(reason, {})
+    if isinstance(call, NativeLibrary) and (reason := call._why_outdated()):
+        return Probe(reason, {}, is_broken=True)
+    only_builds = getattr(adapter, "only_builds", False)
+    return Probe(None, dict(adapter.versions(call)), only_builds)
+
+
+def _execute(adapter: Adapter, call: Any, op: Operator, case: Case) -> Reply:
     """The results of the case's history, and then its own."""
     cases = [*case.history, case]
-    before = [{name: x.tobytes() for name, x in step.tensors.items()} for step in cases]
+    before = [{name: _contents(x) for name, x in step.tensors.items()} for step in cases]
     runners: dict[str, Runner] = {}
     pending = []
     for step in cases:
@@ -57,9 +93,13 @@ def _execute(adapter: Adapter, call: Any, op: Operator, case: Case) -> Answer:
     answers = [_by_name(op, step, list(results)) for step, results in zip(cases, pending)]
     for step, contents in zip(cases, before):
         for name, tensor in step.tensors.items():
-            if tensor.tobytes() != contents[name] and name not in op.output_dtypes(step):
+            if _contents(tensor) != contents[name] and name not in op.output_dtypes(step):
                 raise Violation(f"modified its input {name}")
     return answers
+
+
+def _contents(tensor: Array) -> bytes:
+    return hashlib.sha256(as_bytes(tensor)).digest()
 
 
 def _by_name(op: Operator, case: Case, results: list[Array]) -> dict[str, Array]:
@@ -67,5 +107,5 @@ def _by_name(op: Operator, case: Case, results: list[Array]) -> dict[str, Array]
     names, optional = list(op.result_dtypes(case)), [x.name for x in op.outputs if x.optional]
     results = op._with_absent(results, len(op.gradient_dtypes(case)))
     if len(results) != len(names):
-        raise ValueError(f"gave {len(results)} results, expected {', '.join(names)}")
+        raise Violation(f"gave {len(results)} results, expected {', '.join(names)}")
     return {n: np.asarray(x) for n, x in zip(names, results) if not (x is None and n in optional)}

@@ -9,23 +9,27 @@ import numpy as np
 
 from opconform._cases.corpus import Corpus
 from opconform._files import write_atomically
-from opconform._process import Died, Raised, Worker
+from opconform._process import OutOfTime
 from opconform._spec import Case, DescriptionError, Failure, InvalidInput, NotRun, Results, Verdict
 from opconform._spec.arithmetic import coarser_arithmetics
 from opconform._spec.errors import describe_error
 from opconform._spec.requests import DoubleBackward
-from opconform._verdict import MOST_RUNS, Oracle, reference_results
+from opconform._spec.results import CRASH, OVER_LIMIT
+from opconform._verdict import MOST_RUNS, reference_results
 
+from .budget import Budget, Spent
 from .checks import Check, Repro
 from .hints import Bench, Failed, Hint, find_hints
 from .repro import repro
+from .runtime import Runtime
 from .settings import FAILURE_FOLDER, Settings
-from .subject import SELF_CHECK_ELEMENTS, Death, Subject
+from .subject import SELF_CHECK_ELEMENTS, Subject
 
-SHRINK_SECONDS = 20
+SHRINKING_CALLS = 500
 SHRINKING_RUNS = 4  # A quick verdict while shrinking; what it finds is confirmed in full.
 ADVICE, ADVICE_RUNS = "this case would pass with arithmetic", 8
 CONFIRMATIONS = 8
+LARGEST_JUDGED_AGAIN = 2**20
 
 
 @dataclass(frozen=True)
@@ -35,113 +39,132 @@ class Investigation:
     subject: Subject
     check: Check
     corpus: Corpus
-    worker: Worker
+    runtime: Runtime
     settings: Settings
+
+    def attempt(self, case: Case, most_runs: int = MOST_RUNS) -> Verdict | NotRun:
+        return self.subject.attempt(self.check, case, self.runtime, self.corpus.judge, most_runs)
+
+    def recover(self, verdict: Verdict) -> None:
+        """After a failure that is only counted. Wrong numbers seldom spoil a worker."""
+        if self.settings.keep_going or not verdict.wrong_tensor:
+            self.runtime.worker.replace()
 
     def failure(
         self, case: Case, verdict: Verdict, remarks: Sequence[str] = ()
     ) -> tuple[Failure, list[Hint]]:
-        subject, check, hints = self.subject, self.check, list[Hint]()
-        confirmed = self._in_a_new_worker(case)
-        verdict = confirmed or verdict
-        found = Failed(case, verdict)
-        is_slow = isinstance(verdict, Death) and verdict.over_limit
-        if confirmed and case.choices and not is_slow and self.settings.shrink:
-            for candidate in self._smaller_failures(case, verdict)[:CONFIRMATIONS]:
-                if again := self._in_a_new_worker(candidate):
-                    case, verdict = replace(candidate, name="shrunk"), again
-                    break
-        if confirmed:
-            _require_sound_gradient(subject, case, verdict, self.worker, self.corpus.oracle)
-            verdict = self._with_advice(case, verdict)
-        if confirmed and not is_slow:
-            bench = Bench(subject, check, self.corpus, self.worker, verdict.symptom)
-            try:
-                hints = find_hints(bench, Failed(case, verdict), found, self.settings.shrink)
-            except Exception as error:  # The failure itself must not be lost.
-                note = f"there are no hints, since the search raised {describe_error(error)}"
-                verdict = replace(verdict, notes=(*verdict.notes, note))
+        found, hints, is_intermittent = Failed(case, verdict), list[Hint](), False
+        with contextlib.suppress(OutOfTime):  # What has been found so far stands.
+            if confirmed := self._in_a_new_worker(case, verdict):
+                found = Failed(case, verdict := confirmed)
+            is_intermittent = confirmed is None
+            if confirmed and verdict.symptom != OVER_LIMIT:
+                case, verdict = self._shrunk(found)
+                self._require_sound_gradient(case, verdict)
+                verdict = self._with_advice(case, verdict)
+                verdict, hints = self._with_hints(Failed(case, verdict), found)
         if case.name != "shrunk":
             verdict = replace(verdict, notes=(*verdict.notes, *remarks))
-        self.worker.replace()
-        saved = check.repro(case) or repro(subject, check.name, case, verdict, self.settings)
-        texts = [hint.text for hint in hints]
-        return describe_failure(check, case, verdict, saved, confirmed is None, texts), hints
+        self.runtime.worker.replace()
+        saved = self.check.repro(case) or repro(
+            self.subject, self.check.name, case, verdict, self.settings, self.corpus.judge
+        )
+        texts, verdict = [hint.text for hint in hints], replace(verdict, answers=())
+        return describe_failure(self.check, case, verdict, saved, is_intermittent, texts), hints
+
+    def _shrunk(self, found: Failed) -> Failed:
+        if found.case.choices and self.settings.shrink:
+            for candidate in self._smaller_failures(*found)[:CONFIRMATIONS]:
+                if again := self._in_a_new_worker(candidate):
+                    return Failed(replace(candidate, name="shrunk"), again)
+        return found
+
+    def _with_hints(self, small: Failed, found: Failed) -> tuple[Verdict, list[Hint]]:
+        verdict = small.verdict
+        if not self.check.has_hints:
+            return verdict, []
+        bench = Bench(self.subject, self.check, self.corpus, self.runtime, verdict.symptom)
+        try:
+            return verdict, find_hints(bench, small, found, self.settings.shrink)
+        except Exception as error:  # The failure itself must not be lost.
+            note = f"there are no hints, since the search raised {describe_error(error)}"
+            return replace(verdict, notes=(*verdict.notes, note)), []
 
     def _with_advice(self, case: Case, verdict: Verdict) -> Verdict:
-        """Names the finest arithmetic under which the case would pass, if there is one."""
-        subject, oracle = self.subject, self.corpus.oracle
-        if verdict.wrong_tensor is None:
+        """Names the finest arithmetic under which the very results that failed would pass."""
+        subject, judge = self.subject, self.corpus.judge
+        if verdict.wrong_tensor is None or not verdict.answers:
             return verdict
         for name in coarser_arithmetics(subject.precision, subject.dtype):
             coarser = replace(subject, arithmetic=name)
-            found = coarser.attempt(self.check, case, self.worker, oracle, ADVICE_RUNS)
-            if isinstance(found, Verdict) and found.telling and not found.problem:
+            found = coarser.judged(self.check, case, verdict.answers, judge, ADVICE_RUNS)
+            if found.telling and not found.problem:
                 advice = f"{ADVICE}={name!r}, if the kernel uses that"
                 return replace(verdict, notes=(advice, *verdict.notes))
         return verdict
 
-    def _in_a_new_worker(self, case: Case) -> Verdict | None:
-        self.worker.replace()  # A stray write may have spoilt the last one.
+    def _in_a_new_worker(self, case: Case, first: Verdict | None = None) -> Verdict | None:
+        self.runtime.worker.replace()  # A stray write may have spoilt the last one.
+        if first and first.answers and case.size > LARGEST_JUDGED_AGAIN:
+            # A failure with no rerun of the reference is cheap, and enough to show that it repeats.
+            return first if self._failed(case, 0) else None
         return self._failed(case)
 
     def _failed(self, case: Case, most_runs: int = MOST_RUNS) -> Verdict | None:
-        found = self.subject.attempt(self.check, case, self.worker, self.corpus.oracle, most_runs)
+        found = self.attempt(case, most_runs)
         return None if isinstance(found, NotRun) or not found.problem else found
 
     def _smaller_failures(self, case: Case, verdict: Verdict) -> list[Case]:
         """Those that fail in the same way, smallest first."""
         from opconform._cases.generate import shrink
 
-        found: list[Case] = []
+        found, budget = list[Case](), Budget(SHRINKING_CALLS, self.subject.op)
 
         def fails(base: Case) -> bool:
             try:
-                candidate = self.subject.derive(self.check, self.corpus, base)
-                self.corpus.oracle.outputs(candidate)
+                budget.spend(candidate := self.subject.derive(self.check, self.corpus, base))
+                self.corpus.judge.outlines(candidate)
             except InvalidInput:
                 return False
             if not self.settings.unpinned and self.subject.pins_covering(candidate):
                 return False
             again = self._failed(candidate, SHRINKING_RUNS)
+            budget.note(again)
             if again is None or _kind(again) != _kind(verdict):
                 return False
             found.append(candidate)
             return True
 
-        shrink(self.subject.op, case, fails, SHRINK_SECONDS)
+        with contextlib.suppress(Spent):
+            shrink(self.subject.op, case, fails)
         found.reverse()  # Of equal sizes, the later is the simpler.
         return sorted(found, key=lambda candidate: candidate.size)
 
+    def _require_sound_gradient(self, case: Case, verdict: Verdict) -> None:
+        """Where differences side with the backend, the description's own gradient is wrong."""
+        subject, op, judge = self.subject, self.subject.op, self.corpus.judge
+        if case.stored or case.history or subject.is_reference or DoubleBackward.of(case):
+            return
+        is_written = op.has_gradient_function(case) and not op.has_autograd
+        if not (is_written and verdict.wrong_tensor in op.gradient_dtypes(case)):
+            return
+        expected = judge.apply(reference_results, case)
+        if np.isnan(expected[verdict.wrong_tensor]).any():
+            return  # Differences have stood in for it already.
 
-def _require_sound_gradient(
-    subject: Subject, case: Case, verdict: Verdict, worker: Worker, oracle: Oracle
-) -> None:
-    """Where differences side with the backend, the description's own gradient is the wrong one."""
-    op = subject.op
-    if case.stored or case.history or subject.is_reference or DoubleBackward.of(case):
-        return
-    is_written = op.has_gradient_function(case) and not op.has_autograd
-    if not (is_written and verdict.wrong_tensor in op.gradient_dtypes(case)):
-        return
-    expected = reference_results(op, case)
-    if np.isnan(expected[verdict.wrong_tensor]).any():
-        return  # Differences have stood in for it already.
+        def problem(results: Results) -> str | None:
+            quickly = SHRINKING_RUNS, SELF_CHECK_ELEMENTS
+            return judge.verdict(case, results, subject.precision, *quickly).problem
 
-    def problem(results: Results) -> str | None:
-        quickly = {"most_runs": SHRINKING_RUNS, "differences": SELF_CHECK_ELEMENTS}
-        return oracle.judge(case, results, subject.precision, **quickly).problem
-
-    if own := problem(expected):
-        with contextlib.suppress(Died, Raised):
-            answer = worker.call(subject.backend.name, op.name, case)
-            if isinstance(answer, list) and not problem(answer[-1]):
-                message = f"its gradient is not the slope of its reference: {own}\n{case}"
-                raise DescriptionError(op.name, message)
+        if (own := problem(expected)) and not problem(verdict.answers[-1]):
+            message = f"its gradient is not the slope of its reference: {own}\n{case}"
+            raise DescriptionError(op.name, message)
 
 
 def _kind(verdict: Verdict) -> object:
-    return type(verdict), verdict.wrong_tensor is None
+    """A wrong output may stand for a wrong gradient, but no error for a crash."""
+    is_death = verdict.symptom in (CRASH, OVER_LIMIT)
+    return is_death and verdict.symptom, verdict.wrong_tensor is None
 
 
 def describe_failure(

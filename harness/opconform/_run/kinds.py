@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from opconform._spec import Case, Result, Verdict
+from opconform._spec import Answer, Case, Result, Verdict
+from opconform._spec.results import OVER_LIMIT
 
 from .failures import Investigation
 from .hints import Failed, Hint
-from .subject import Death
 
 MOST_KINDS = 5  # Each costs a shrinking.
 MOST_OVER_LIMIT = 2
@@ -28,20 +28,28 @@ class Kinds:
     @property
     def is_done(self) -> bool:
         """Whether to run no more cases."""
-        may_go_on = self.investigation.settings.keep_going and self._over_limit < MOST_OVER_LIMIT
+        settings = self.investigation.settings
+        may_go_on = (settings.keep_going or settings.records_cases) and not self.has_given_up
         return bool(self.result.failure) and not may_go_on
+
+    @property
+    def has_given_up(self) -> bool:
+        return self._over_limit >= MOST_OVER_LIMIT
 
     def add(self, case: Case, verdict: Verdict, remarks: Sequence[str] = ()) -> None:
         result, failed = self.result, Failed(case, verdict)
         result.symptoms.add(verdict.symptom)
-        self._over_limit += isinstance(verdict, Death) and verdict.over_limit
+        self._over_limit += verdict.symptom == OVER_LIMIT
         result.notes += [GAVE_UP] * (self._over_limit == MOST_OVER_LIMIT)
         for symptom, hints, position in self._known:
-            if symptom == verdict.symptom and all(hint.fits(failed) for hint in hints):
-                self.investigation.worker.replace()  # A stray write may have spoilt it.
+            is_sorted = self.investigation.settings.keep_going
+            if symptom == verdict.symptom and not (
+                is_sorted and any(not x.fits(failed) for x in hints)
+            ):
+                self.investigation.recover(verdict)
                 return self._count(position)
         if len(self._known) == MOST_KINDS:
-            result.add("failed").notes[:] = dict.fromkeys([*result.notes, UNSORTED])
+            result.add(Answer.FAILED).notes[:] = dict.fromkeys([*result.notes, UNSORTED])
             return None
         failure, hints = self.investigation.failure(case, verdict, remarks)
         kinds = [(x.verdict.symptom, x.hints) for x in result.failures]
@@ -53,6 +61,6 @@ class Kinds:
         return None
 
     def _count(self, position: int) -> None:
-        failures = self.result.add("failed").failures
+        failures = self.result.add(Answer.FAILED).failures
         failures[position] = replace(failures[position], cases=failures[position].cases + 1)
         self.result.failure, *self.result.other_failures = failures

@@ -15,6 +15,7 @@ from opconform._backends.torch.script import torch_script
 from opconform._files import SUFFIX, encode
 from opconform._spec import Case, Verdict, describe_error
 from opconform._spec.requests import Guarded, Invalid, asks_only_for
+from opconform._verdict import Judge
 
 from .checks import Repro
 from .settings import Settings
@@ -23,7 +24,9 @@ from .subject import Subject
 FUNCTION_BACKEND = "function"  # The backend of opconform.check.
 
 
-def repro(subject: Subject, check: str, case: Case, verdict: Verdict, settings: Settings) -> Repro:
+def repro(
+    subject: Subject, check: str, case: Case, verdict: Verdict, settings: Settings, judge: Judge
+) -> Repro:
     contents = encode(case, check)
     label = f"{case.op}-{check}-{subject.backend.name}-{case.dtype}"
     name = (
@@ -43,21 +46,21 @@ def repro(subject: Subject, check: str, case: Case, verdict: Verdict, settings: 
     assert subject.implementation is not None
     call, adapter = subject.implementation.call, subject.backend.adapter
     if isinstance(adapter, TorchAdapter):
-        script = torch_script(call, subject.op, case, verdict, adapter.device, list(plugins))
+        script = torch_script(call, subject.op, case, verdict, adapter.placement, list(plugins))
         if script:
             path = made.path.with_suffix(".py")
             made.files[path.name] = script.encode()
             made.lines.append(f"script: {prefix}python {shlex.quote(str(path))}")
     elif isinstance(adapter, OnnxAdapter) and asks_only_for(case, Guarded, Invalid):
-        made.lines.append(f"ONNX test folder: {_add_onnx_folder(made, subject, call, case)}")
+        made.lines.append(f"ONNX test folder: {_add_onnx_folder(made, subject, call, case, judge)}")
     return made
 
 
-def _add_onnx_folder(made: Repro, subject: Subject, call: object, case: Case) -> str:
+def _add_onnx_folder(made: Repro, subject: Subject, call: object, case: Case, judge: Judge) -> str:
     from opconform._backends.onnx.folder import onnx_folder
 
     try:
-        files = onnx_folder(call, subject.op, case)
+        files = onnx_folder(call, judge, case)
     except Exception as error:  # A table that cannot build the model is itself the failure.
         return f"none, since building it raised {describe_error(error)}"
     made.files |= {f"{made.path.stem}/{name}": contents for name, contents in files.items()}

@@ -1,45 +1,47 @@
 """The core: an operator, a backend, a dtype and a check give a Result. It knows no pytest."""
 
 import contextlib
-import functools
-import itertools
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Self
 
-from opconform._backends.tensorrt.adapter import builds_engines
 from opconform._cases.corpus import Corpus
-from opconform._process import Died, Raised, Worker, WorkerType
-from opconform._spec import Backend, Case, KnownFailure, NotRun, Operator, Registry, Result, Verdict
+from opconform._process import OutOfTime, Start, Worker
+from opconform._spec import Answer, Backend, Case, Operator, Registry, Result
 from opconform._spec.dtypes import FOREIGN_TO_NUMPY, numpy_dtype
 from opconform._spec.limits import require_valid_limits
+from opconform._spec.results import OVER_LIMIT
+from opconform._verdict import Judge
 
 from .availability import Availability, find_availability
+from .baseline import Earlier
 from .checks import CHECKS, Check
-from .execute import serve
 from .failures import Investigation
-from .kinds import Kinds
 from .pins import Pins
+from .plan import OUT_OF_TIME, Plan
+from .remote_oracle import RemoteOracle, oracle_worker
+from .runtime import Runtime
 from .settings import PROFILES, Settings
 from .subject import Subject
 
-EXCUSED_RUNS = 2  # A case that may fail anyway is not worth the whole bound.
-CONTROL_CASES = 5
-
 
 class Session:
-    """Runs checks and gives their Results. It owns the workers, one for each runtime, and the
-    cases.
+    """Runs checks and gives their Results.
 
-    A worker sees what was registered when it started.
+    It owns the cases, a worker for each runtime and one for the references. A worker sees what was
+    registered when it started. `judge` takes the place of the references' worker.
     """
 
     def __init__(
-        self, registry: Registry, settings: Settings, worker_type: WorkerType = Worker
+        self,
+        registry: Registry,
+        settings: Settings,
+        start: Start = Start.FORK,
+        judge: Callable[[Operator], Judge] | None = None,
     ) -> None:
         require_valid_limits()
-        self.registry, self.settings = registry, settings
-        self._worker_type = worker_type
-        self._workers: dict[tuple[str, ...], Worker] = {}
+        self.registry, self.settings, self._start, self._judge = registry, settings, start, judge
+        self._runtimes: dict[tuple[str, ...], Runtime] = {}
+        self._references: Worker | None = None
         self._corpora: dict[tuple[Operator, str, bool], Corpus] = {}
         self._found: dict[Hashable, Availability] = {}
         self._pins = Pins()
@@ -54,48 +56,68 @@ class Session:
         self.close()
 
     def close(self) -> None:
-        while self._workers:
-            self._workers.popitem()[1].close()
+        while self._runtimes:
+            self._runtimes.popitem()[1].worker.close()
+        if self._references:
+            self._references.close()
+            self._references = None
 
-    @property
-    def warnings(self) -> list[str]:
-        """Why some kernels ran in this process."""
-        return [worker.warning for worker in self._workers.values() if worker.warning]
-
-    def worker(self, backend: Backend) -> Worker:
+    def runtime(self, backend: Backend) -> Runtime:
         # A runtime may keep the first plugin of each name for good, so libraries get their own.
         libraries = map(str, getattr(backend.adapter, "libraries", ()))
-        runtime = (*backend.adapter.requires[:1], *libraries)
-        if runtime not in self._workers:
-            self._workers[runtime] = self._worker_type(functools.partial(serve, self.registry))
-        return self._workers[runtime]
+        key = (*(backend.adapter.requires[:1] or ["numpy"]), *libraries)
+        if key not in self._runtimes:
+            self._runtimes[key] = Runtime(self.registry, self._start, key[0])
+        return self._runtimes[key]
 
-    def expect(self, results: Iterable[tuple[Subject, Check]]) -> None:
-        """Lets the imports for these results, in this order, run beside other work."""
+    def judge(self, op: Operator) -> Judge:
+        if self._judge:
+            return self._judge(op)
+        self._references = self._references or oracle_worker(self.registry, self._start)
+        return RemoteOracle(op, self._references)
+
+    def start(self, op: Operator, backend: Backend) -> None:
+        """Starts their workers now, with the registry and this process as they are."""
+        self.runtime(backend)
+        self.judge(op)
+
+    def expect(self, results: Iterable[tuple[Subject, Check]], preload: bool = True) -> None:
+        """Starts the workers for these results. With `preload`, their imports start too."""
         supported = [pair for pair in results if not pair[0].why_unsupported(pair[1])]
-        imports: dict[Worker, list[Sequence[str]]] = {}
+        imports: dict[Runtime, list[Sequence[str]]] = {}
         for subject, check in supported:
-            groups = imports.setdefault(
-                self.worker(subject.backend), [subject.backend.adapter.requires]
-            )
+            self.start(subject.op, subject.backend)
+            requires = subject.backend.adapter.requires
+            groups = imports.setdefault(self.runtime(subject.backend), [requires])
             if check.requires and check.requires not in groups:
                 groups.append(check.requires)
-        for worker, groups in imports.items():
-            worker.preload(groups)
-        self._first_results = [pair for pair in supported if pair[0].op is supported[0][0].op]
+        for runtime, groups in imports.items() if preload else ():
+            runtime.worker.preload(groups)
+            self._first_results = [pair for pair in supported if pair[0].op is supported[0][0].op]
 
     def corpus(self, subject: Subject) -> Corpus:
         """Only the latest operator's are kept, and on disk only its latest dtype's."""
         op, dtype, count = subject.op, subject.dtype, self.settings.count
-        in_families = count >= PROFILES["nightly"] and builds_engines(subject.backend.adapter)
-        if (key := (op, dtype, in_families)) not in self._corpora:
+        if (key := (op, dtype, _in_families(subject, count))) not in self._corpora:
             self._corpora = {
                 key: corpus
                 for key, corpus in self._corpora.items()
                 if corpus.op is op and (corpus.dtype == dtype or not corpus.is_on_disk)
             }
-            self._corpora[key] = Corpus(op, dtype, self.settings.seed, count, in_families)
+            self._corpora[key] = self._new_corpus(subject, self.settings.seed, count)
         return self._corpora[key]
+
+    def results(
+        self, op: Operator, backend: Backend, due: Mapping[str, Sequence[str]]
+    ) -> Iterator[Result]:
+        """Of the checks that are due in each dtype. A failure ends its dtype, and a hang all."""
+        for dtype, checks in due.items():
+            for name in checks:
+                yield (result := self.result(op, backend, dtype, name, companions=checks))
+                if result.failure and not self.settings.keep_going:
+                    if OVER_LIMIT in result.symptoms:
+                        return
+                    break
 
     def result(
         self,
@@ -104,52 +126,59 @@ class Session:
         dtype: str,
         check: Check | str,
         cases: Iterable[Case] | None = None,
-        failed_before: Sequence[Case] = (),
+        *,
+        earlier: Earlier | None = None,
+        companions: Sequence[str] = (),
     ) -> Result:
-        """Runs the check's own cases, or the given ones, up to the first failure.
-
-        Cases that `failed_before` are run after them. They count only for a symptom not yet seen.
-        """
+        """Runs the check's own cases or the given ones, and then those that a baseline recorded."""
         subject = Subject(self.registry, op, backend, dtype)
         check = CHECKS[check] if isinstance(check, str) else check
         result = Result(op.name, backend.name, dtype, check.name)
         if reason := subject.why_unsupported(check):
-            return result.add("unsupported", reason, cases=0)
-        self._make_cases_while_waiting(backend)
-        found = self.availability(subject, check)
-        result.versions |= found.versions
-        if found.problem:
-            return result.add("failed" if found.is_broken else "unavailable", found.problem, 0)
-        pins = [x for x in subject.known_failures if (x.check, x.dtype) == (check.name, dtype)]
-        if cases is None:
-            cases = subject.cases(check, self.corpus(subject))
-        else:
-            pins = []
-        corpus, worker = self.corpus(subject), self.worker(backend)
-        kinds = Kinds(Investigation(subject, check, corpus, worker, self.settings), result)
-        for case in cases:
-            self._try(case, kinds)
-            if kinds.is_done:
-                break
-        for case in failed_before:
-            self._try(case, kinds, only_if_new=True)
-        if result.failure:
-            return result
-        for pin in pins:
-            self._try_pin(pin, kinds)
-            if result.failure:
-                return result
-        if check is CHECKS["invalid"] and result.counts["passed"]:
-            self._require_a_valid_call(subject, result)
+            return result.add(Answer.LEFT_OUT, reason, cases=0)
+        try:
+            self._make_cases_while_waiting(backend)
+            found = self.availability(subject, check)
+            result.versions |= found.versions
+            if found.problem:
+                answer = Answer.FAILED if found.is_broken else Answer.UNAVAILABLE
+                return result.add(answer, found.problem, cases=0)
+            plan = Plan(self.investigation(subject, check), self._pins, result)
+            if cases is None:
+                subject.count_cost(self.runtime(backend))
+                plan.run_own(companions)
+            else:
+                plan.run_given(cases)
+            if earlier:
+                plan.run_again(earlier.saved, self._earlier_cases(subject, check, earlier))
+            plan.finish()
+        except OutOfTime:
+            result.add(Answer.UNFINISHED, OUT_OF_TIME, cases=0)
         if not result.reasons:
-            result.add("unsupported", f"there are no {check.name} cases", cases=0)
+            result.add(Answer.LEFT_OUT, f"there are no {check.name} cases", cases=0)
         return result
+
+    def investigation(self, subject: Subject, check: Check) -> Investigation:
+        runtime = self.runtime(subject.backend)
+        return Investigation(subject, check, self.corpus(subject), runtime, self.settings)
 
     def availability(self, subject: Subject, check: Check) -> Availability:
         key = subject.backend.name, subject.op.name, check.requires
         if key not in self._found:
-            self._found[key] = find_availability(subject, check, self.worker(subject.backend))
+            worker = self.runtime(subject.backend).worker
+            self._found[key] = find_availability(subject, check, worker)
         return self._found[key]
+
+    def _new_corpus(self, subject: Subject, seed: int, count: int) -> Corpus:
+        op, in_families = subject.op, _in_families(subject, count)
+        return Corpus(op, subject.dtype, seed, count, in_families, self.judge(op))
+
+    def _earlier_cases(self, subject: Subject, check: Check, earlier: Earlier) -> Iterator[Case]:
+        """A baseline's own cases, where it had another seed or profile."""
+        plan = earlier.seed, PROFILES.get(earlier.profile, 0)
+        if earlier.identities and plan != (self.settings.seed, self.settings.count):
+            cases = subject.cases(check, self._new_corpus(subject, *plan))
+            yield from (case for case in cases if case.identity in earlier.identities)
 
     def _make_cases_while_waiting(self, backend: Backend) -> None:
         coming, self._first_results = self._first_results, ()
@@ -157,88 +186,12 @@ class Session:
         with contextlib.suppress(Exception):
             for subject, check in coming:
                 corpus = self.corpus(subject)
-                if corpus.is_on_disk or not self.worker(backend).is_importing:
+                if corpus.is_on_disk or not self.runtime(backend).worker.is_importing:
                     return
                 list(subject.cases(check, corpus))
 
-    def _try(self, case: Case, kinds: Kinds, only_if_new: bool = False) -> None:
-        subject, check, result = (
-            kinds.investigation.subject,
-            kinds.investigation.check,
-            kinds.result,
-        )
-        corpus, worker = self.corpus(subject), self.worker(subject.backend)
-        pins = [] if self.settings.unpinned else subject.pins_covering(case)
-        if pins and pins[0].check == "invalid":
-            # Each would cost a crash or a hang. The pinned input stands for them.
-            result.add("unsupported", f"left out for a known failure: {pins[0].reason}")
-            return
-        attempt = functools.partial(subject.attempt, check, case, worker, corpus.oracle)
-        outcome, excuse = attempt(EXCUSED_RUNS) if pins else attempt(), None
-        if pins and isinstance(outcome, Verdict) and outcome.problem:
-            excuse = self._pins.excuse(subject, pins, outcome, worker)
-            if not excuse and outcome.wrong_tensor:
-                outcome = attempt()  # It may pass with the whole bound.
-        if isinstance(outcome, NotRun):
-            result.add(outcome.status, outcome.reason)
-            return
-        if only_if_new and outcome.problem and outcome.symptom in result.symptoms:
-            return
-        result.corners.update(case.corners)
-        result.covered.update({pin.reason for pin in pins})
-        if excuse:
-            result.add("known_failure", excuse.reason)
-            result.excused[excuse.reason] += 1
-        elif outcome.problem:
-            remarks = [
-                f"a known failure covers this case, but its pinned input does not give "
-                f"{outcome.symptom}: {pin.reason}"
-                for pin in pins
-            ]
-            kinds.add(case, outcome, remarks)
-            if outcome.elements:  # JSON has no infinity.
-                result.worst_share = min(max(result.worst_share, outcome.worst_share), 1e300)
-        else:
-            _count_pass(result, outcome)
 
-    def _try_pin(self, pin: KnownFailure, kinds: Kinds) -> None:
-        subject, result = kinds.investigation.subject, kinds.result
-        case, worker = pin.pinned_case(subject.op), self.worker(subject.backend)
-        if not pin._covers(case):
-            result.add("failed", f"the pinned input does not meet its condition: {pin.reason}", 0)
-            return
-        outcome = self._pins.outcome(subject, pin, worker)
-        if isinstance(outcome, NotRun):
-            result.add(outcome.status, outcome.reason)
-        elif outcome.problem and self.settings.unpinned:
-            kinds.add(case, outcome)
-        elif outcome.problem:
-            result.add("known_failure", pin.reason)
-        elif pin.was_seen_on(result.versions) and not self.settings.unpinned:
-            result.add(
-                "failed", f"the pinned input of a known failure passes: {pin.reason}\n{case}"
-            )
-        else:
-            result.notes.append(f"a known failure does not show on this version: {pin.reason}")
-            _count_pass(result, outcome)
-
-    def _require_a_valid_call(self, subject: Subject, result: Result) -> None:
-        """Refusing invalid input shows nothing of a kernel that refuses all input."""
-        worker, problem = self.worker(subject.backend), None
-        claimed = filter(subject.claims, self.corpus(subject).generated())
-        for case in itertools.islice(claimed, CONTROL_CASES):
-            try:
-                worker.call(subject.backend.name, subject.op.name, case, patience=10)
-                return
-            except (Died, Raised) as error:
-                problem = error
-        if problem:
-            result.add("failed", f"it refuses valid input too: {problem}", cases=0)
-
-
-def _count_pass(result: Result, verdict: Verdict) -> None:
-    result.add("passed" if verdict.telling else "inconclusive")
-    result.worst_share = max(result.worst_share, verdict.worst_share)
-    result.elements += verdict.elements
-    result.undecided += verdict.undecided
-    result.notes[:] = dict.fromkeys([*result.notes, *verdict.notes])
+def _in_families(subject: Subject, count: int) -> bool:
+    """Whether cases are to share their shapes, since each new one takes seconds to build."""
+    is_slow = getattr(subject.backend.adapter, "builds_engines", False)
+    return is_slow and count >= PROFILES["nightly"]

@@ -1,5 +1,6 @@
 """What a run may vary."""
 
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,6 +22,9 @@ class Settings:
     unpinned: bool = False  # Ignore the known failures, so that they fail.
     failure_folder: Path = FAILURE_FOLDER
     keep_going: bool = False  # Run a check's cases after one has failed.
+    # Run them too, only to record which fail, so that a later run can be held against this one.
+    records_cases: bool = False
+    progress: Callable[[Any], object] = lambda result: None  # Called before each case.
 
 
 @dataclass

@@ -11,10 +11,9 @@ from typing import Any, NamedTuple, Self
 
 from opconform._report.changes import failures_of
 from opconform._report.json_report import has_report, read_report, write_report
-from opconform._spec import Outcome, UsageError
+from opconform._spec import Outcome, UsageError, decide
 
 from .baseline import Baseline
-from .outcome import decide
 
 NO_REPLAY = "its shard had no baseline"
 
@@ -58,7 +57,9 @@ def merge_reports(
     if baseline:  # A shard that had it too knows more, since it ran the saved failures.
         records = [x if "change" in x else baseline.compared(x, [NO_REPLAY]) for x in records]
         problems += baseline.missing(records, lambda record: True)
-    outcome = decide(records, required, problems)
+    named = sorted({name for environment in environments for name in environment.get("named", ())})
+    broken = {k: v for report in reports for k, v in report["broken_plugins"].items()}
+    outcome = decide(records, required, problems, named=named, broken_plugins=broken)
     if outcome.failing:
         count = f"{len(outcome.failing)} of {len(records)} results fail"
         outcome = replace(outcome, problems=[*outcome.problems, count])
@@ -68,7 +69,6 @@ def merge_reports(
     run = {**(environments[0] if environments else {}), "shard": [1, 1], "required": required}
     for key in {"python", "platform", "device"} & run.keys():
         run[key] = "; ".join(dict.fromkeys(x.get(key, "") for x in environments))
-    broken = {k: v for report in reports for k, v in report["broken_plugins"].items()}
     write_report(target, outcome, run, broken)
     return outcome
 

@@ -13,21 +13,39 @@ Use = tuple[str, Iterable[str], Collection[str]]  # A kind of name, those used, 
 
 def unmatched_names(registry: Registry) -> list[str]:
     """They are no errors, since a plugin may describe a backend that another one registers."""
+    return _unmatched([*_kernels(registry), *_declarations(registry)], only_near=False)
+
+
+def misspelt_names(registry: Registry) -> list[str]:
+    """Those that are near a known name, and keep a kernel, a check or a dtype out of a run."""
+    return _unmatched(_kernels(registry), only_near=True)
+
+
+def _unmatched(entries: Iterable[tuple[str, list[Use]]], only_near: bool) -> list[str]:
     return list(
         dict.fromkeys(
             f"{where} names the {unknown(kind, name, valid)}"
-            for where, uses in _entries(registry)
+            for where, uses in entries
             for kind, names, valid in uses
             for name in names
             if name not in valid
+            and (not only_near or difflib.get_close_matches(name, valid, cutoff=0.8))
         )
     )
 
 
-def _entries(registry: Registry) -> Iterator[tuple[str, list[Use]]]:
-    operators, backends = registry.operators, registry.backends
-    taken = {dialect for backend in backends.values() for dialect in backend.dialects}
-    filled = {"reference", *(dialect for dialect, _ in registry.implementations)}
+def _dialects(registry: Registry) -> tuple[set[str], set[str]]:
+    """Those that backends take, and those that have kernels."""
+    taken = {dialect for backend in registry.backends.values() for dialect in backend.dialects}
+    return taken, {"reference", *(dialect for dialect, _ in registry.implementations)}
+
+
+def _kernels(registry: Registry) -> Iterator[tuple[str, list[Use]]]:
+    operators, backends, (taken, filled) = (
+        registry.operators,
+        registry.backends,
+        _dialects(registry),
+    )
     for name, backend in backends.items():
         yield (
             f"the backend {name}",
@@ -41,6 +59,14 @@ def _entries(registry: Registry) -> Iterator[tuple[str, list[Use]]]:
         # A table may be there for users' backends, so only a near miss is told.
         near = [dialect] if difflib.get_close_matches(dialect, taken) else []
         yield "an Implementation", [("dialect", near, taken), ("operator", [op], operators)]
+
+
+def _declarations(registry: Registry) -> Iterator[tuple[str, list[Use]]]:
+    operators, backends, (taken, filled) = (
+        registry.operators,
+        registry.backends,
+        _dialects(registry),
+    )
     for entry in registry.declarations:
         uses: list[Use] = [
             ("backend", [entry.backend], {*backends, *taken, *filled}),

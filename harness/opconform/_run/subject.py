@@ -1,18 +1,15 @@
 """One operator on one backend in one dtype: what applies to it, and trying a case on it."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from opconform._backends.torch.function import FunctionAdapter
 from opconform._cases.corpus import Corpus
-from opconform._process import Died, OverLimit, Raised, Worker
+from opconform._process import OverLimit, Raised, Start, WorkerCrash
 from opconform._spec import (
     Case,
-    Inferred,
     Invalid,
     Operator,
     Precision,
@@ -25,26 +22,33 @@ from opconform._spec import (
 from opconform._spec.backend import Backend, Implementation, NotRun
 from opconform._spec.declarations import Arithmetic, KnownFailure, Unsupported
 from opconform._spec.dtypes import usual_dtype
-from opconform._spec.errors import Accident, NoGradient, TableError, Violation
-from opconform._spec.limits import CASE_SECONDS
+from opconform._spec.errors import NoGradient, ReferenceCrash, Violation, one_line
+from opconform._spec.guesses import Arguments, KernelCost
 from opconform._spec.requests import DoubleBackward
-from opconform._spec.results import CRASH, WRONG_GRADIENTS
-from opconform._verdict import MOST_RUNS, Oracle, with_declared_cotangents
+from opconform._spec.results import CRASH, OVER_LIMIT, WRONG_GRADIENTS
+from opconform._verdict import MOST_RUNS, Judge, with_declared_cotangents
 
 from .checks import CHECKS, Check
 from .checks.layouts import refuses_layouts
+from .execute import CostOf, KernelError
+from .refusals import Cause
+from .runtime import Runtime
 
 # A reference's own gradient is held against differences at this many elements of each input.
 SELF_CHECK_ELEMENTS = 12
-EXTENT_PER_PATIENCE = 4096  # A kernel may loop over a long axis in Python, or in an interpreter.
-TOO_SLOW = "at its pace, large cases would take too long (see OPCONFORM_CASE_SECONDS)"
+AS_A_COPY = (
+    "it ran as a copy in a new interpreter. If it works in your own process, the copy lacks "
+    "something that you have set up there: pass in_process=True"
+)
+DETACHED = (
+    "the gradient through {0} was not judged, since the kernel gives it none and the reference "
+    "does. If that is meant, add no_gradient=[{0!r}], or give its Output grad=False"
+)
 
 
 @dataclass(frozen=True)
-class Death(Verdict):
-    """The worker crashed, or was stopped at a limit."""
-
-    over_limit: bool = False
+class Refused(NotRun):
+    """The kernel deliberately turned down a case that is not the user's own."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,7 @@ class Subject:
     backend: Backend
     dtype: str
     arithmetic: str | None = None  # In place of the declared one.
+    _detached: set[str] = field(default_factory=set)  # Outputs that are known to lack a gradient.
 
     @cached_property
     def implementation(self) -> Implementation | None:
@@ -78,7 +83,7 @@ class Subject:
 
     @property
     def is_registered(self) -> bool:
-        """Not once a user's operator or backend has taken the name of a shipped one."""
+        """False if a user's operator or backend has replaced this one."""
         return (
             self.registry.operators.get(self.op.name) is self.op
             and self.registry.backends.get(self.backend.name) is self.backend
@@ -107,7 +112,7 @@ class Subject:
         """Those after the first that it is given cotangents for."""
         return self.op.later_outputs(self.dtype, undeclared=self.has_autograd)
 
-    def checks(self) -> list[str]:
+    def checks(self, in_every_dtype: bool = False) -> list[str]:
         """Those that get a result. What is wholly unsupported gets one, to say so."""
         if self.is_reference:
             own_gradient = ["gradients"] if self.has_gradients and self.dtype == "float64" else []
@@ -120,7 +125,7 @@ class Subject:
             for name, check in CHECKS.items()
             if (name == "gradients" or not self.why_unsupported(check))
             and not left_out.get(name)
-            and (self.dtype == usual_dtype(self.op.dtypes) or not check.one_dtype)
+            and (in_every_dtype or self.dtype == usual_dtype(self.op.dtypes) or not check.one_dtype)
         ]
 
     def why_unsupported(self, check: Check) -> str | None:
@@ -165,9 +170,11 @@ class Subject:
     def claims(self, case: Case) -> bool:
         return not (self.why_declined(case) or self.pins_covering(case))
 
-    def with_cotangent(self, corpus: Corpus, case: Case) -> Case:
-        """For a case that was not generated."""
-        return corpus.with_cotangent(case, self._later_outputs) if self.has_gradients else case
+    def derive_given(self, check: Check, corpus: Corpus, case: Case) -> Case:
+        """As `derive`, for a case that was not generated."""
+        if check.gradients and self.has_gradients:
+            case = corpus.with_cotangent(case, self._later_outputs)
+        return self.derive(check, corpus, case)
 
     def derive(self, check: Check, corpus: Corpus, base: Case, number: int | None = None) -> Case:
         """The check's own form of a case, less what the backend is declared not to run.
@@ -193,120 +200,160 @@ class Subject:
         usable = list(filter(self.claims, case.history))
         return case if len(usable) == len(case.history) else replace(case, history=tuple(usable))
 
+    def count_cost(self, runtime: Runtime) -> None:
+        """Lets a generator that guesses know what the kernel compiles or interprets."""
+
+        def cost_of(arguments: Arguments) -> KernelCost | None:
+            case = self.op.case(self.dtype, **arguments)
+            try:
+                return (
+                    runtime.run(self.backend, self.op, CostOf(case)) if self.claims(case) else None
+                )
+            except (Raised, WorkerCrash):  # The plan's own cases will show it, if it is a fault.
+                return None
+
+        if self.op.guesses and self.op.guesses.cost is None:
+            self.op.guesses.count_cost(cost_of)
+            runtime.worker.replace()  # So that the plan has the first call, with all that it does.
+
+    def why_not_taken(self, case: Case, runtime: Runtime) -> str | None:
+        """The error or the crash that a case ends in, whatever its results."""
+        try:
+            reply = runtime.run(self.backend, self.op, case, times=10)
+        except WorkerCrash as crash:
+            return str(crash)
+        return str(reply.raised) if isinstance(reply, KernelError) else None
+
     def attempt(
-        self, check: Check, case: Case, worker: Worker, oracle: Oracle, most_runs: int = MOST_RUNS
+        self, check: Check, case: Case, runtime: Runtime, judge: Judge, most_runs: int = MOST_RUNS
     ) -> Verdict | NotRun:
         if reason := self.why_declined(case):
             return NotRun("unsupported", reason)
-        invalid = Invalid.of(case)
-        if not invalid:
-            case = _keeping(with_declared_cotangents(self.op, case), self._later_outputs)
+        if not (invalid := Invalid.of(case)):
+            case = _keeping(_with_declared_cotangents(case, judge), self._later_outputs)
         try:
-            answer = self._call(check, case, worker)
-        except Died as death:
-            is_over = isinstance(death, OverLimit)
-            symptom = "too long or large a call" if is_over else CRASH
-            return Death(_with_output(str(death), worker), symptom=symptom, over_limit=is_over)
-        except Raised as error:
-            if invalid and str(error).startswith(TableError.__name__):
-                return NotRun("unsupported", "no model can express some forbidden input")
-            if invalid:
-                return Verdict()
-            kind = str(error).partition(":")[0]
-            if direction := self.novelty(case):
-                return NotRun("unsupported", f"it raised on cases with {direction}: {kind}")
-            frames = (error.frames,) if error.frames and self.backend.own_code else ()
-            problem = _with_output(f"raised {error}", worker)
-            return Verdict(problem, notes=frames, symptom=f"the error {kind}")
-        if isinstance(answer, NotRun):
-            return answer
-        if isinstance(answer, NoGradient):
-            return self._attempt_without(str(answer), check, case, worker, oracle, most_runs)
-        if isinstance(answer, Violation):
-            return Verdict(str(answer), symptom="a broken rule")
-        if isinstance(answer, Accident) and self.backend.own_code:
-            return Verdict(f"raised {answer}, which is a bug and no refusal", symptom="an accident")
-        if isinstance(answer, Accident):
-            return NotRun("unsupported", "some invalid input trips the code that calls the runtime")
+            reply = runtime.run(self.backend, self.op, case, check.patience)
+        except WorkerCrash as crash:
+            symptom = OVER_LIMIT if isinstance(crash, OverLimit) else CRASH
+            return Verdict(_with_output(str(crash), runtime), symptom=symptom)
+        if isinstance(reply, NotRun):
+            return reply
+        if isinstance(reply, KernelError):
+            return self._on_error(reply, case, runtime, judge)
+        if isinstance(reply, NoGradient):
+            return self._attempt_without(str(reply), check, case, runtime, judge, most_runs)
+        if isinstance(reply, Violation):
+            return Verdict(str(reply), symptom="a broken rule")
         if invalid:
             accepted = invalid == Invalid("forbidden") and self.backend.own_code
             return Verdict(f"accepted forbidden input ({case.name})" if accepted else None)
+        return self.judged(check, case, reply, judge, most_runs)
+
+    def judged(
+        self, check: Check, case: Case, answers: Sequence[Results], judge: Judge, most_runs: int
+    ) -> Verdict:
+        """The verdict on what the kernel gave for each call of a case."""
         differences = SELF_CHECK_ELEMENTS if self.is_reference else 0
-        *earlier, last = (
-            self._with_symptom(
-                step,
-                oracle.judge(
-                    step, got, self.precision, most_runs=most_runs, differences=differences
-                ),
+        try:
+            *earlier, last = (
+                self._with_symptom(
+                    step, judge.verdict(step, got, self.precision, most_runs, differences)
+                )
+                for step, got in zip((*case.history, case), answers)
             )
-            for step, got in zip((*case.history, case), answer)
-        )
-        if objection := check.review(self.backend.name, case, answer[-1]):
+        except ReferenceCrash as crash:
+            gap = f"{case.name} was not judged, since {crash}"
+            return Verdict(telling=False, gaps=() if self._is_a_guess(case) else (gap,))
+        if objection := check.review(self.backend.name, case, answers[-1]):
             last &= Verdict(objection)
         for number, verdict in enumerate(earlier, 1):
             if verdict.problem:
-                return replace(
-                    verdict, problem=f"in call {number} of {len(answer)}, {verdict.problem}"
-                )
-        telling = any(verdict.telling for verdict in (*earlier, last))
-        absent = tuple(
-            f"{output.name} was not compared, since the kernel does not give it"
-            for output in self.op.outputs
-            if output.optional and output.name not in answer[-1]
+                problem = f"in call {number} of {len(answers)}, {verdict.problem}"
+                return replace(verdict, problem=problem, answers=answers)
+        absent = [x.name for x in self.op.outputs if x.optional and x.name not in answers[-1]]
+        return replace(
+            last,
+            telling=any(verdict.telling for verdict in (*earlier, last)),
+            notes=last.notes + _unrepeatable(case, answers),
+            judged=tuple(answers[-1]),
+            unjudged=dict.fromkeys(absent, "the kernel does not give it") | self._left_out(check),
+            answers=answers,
         )
-        notes = last.notes + absent + self._left_out(check) + _unrepeatable(case, answer)
-        return replace(last, telling=telling, notes=notes)
 
     def _with_symptom(self, case: Case, verdict: Verdict) -> Verdict:
         is_gradient = verdict.wrong_tensor and verdict.wrong_tensor in self.op.gradient_dtypes(case)
         return replace(verdict, symptom=WRONG_GRADIENTS) if is_gradient else verdict
 
-    def _call(self, check: Check, case: Case, worker: Worker) -> Any:
-        patience, compiles = check.patience, None
-        if isinstance(self.backend.adapter, FunctionAdapter):
-            compiles = case.dtype, case.cotangent is None
-        request = self.backend.name, self.op.name, case
-        if not isinstance(self.op, Inferred):
-            return worker.timed_call(*request, patience=patience, compiles=compiles)
-        steps, before = (case, *case.history), worker.seconds
-        shapes = [{name: x.shape for name, x in step.inputs.items()} for step in steps]
-        pace = worker.paces[case.cotangent is None]
-        expected = sum(map(pace.expected_seconds, shapes))
-        if expected > CASE_SECONDS.value / 4 and self.novelty(case):
-            return NotRun("unsupported", TOO_SLOW)  # Or a slow kernel would be taken to hang.
-        longest = max((n for shape in shapes[0].values() for n in shape), default=0)
-        patience += longest // EXTENT_PER_PATIENCE
-        answer = worker.timed_call(*request, patience=patience, compiles=compiles)
-        if not isinstance(answer, NotRun):
-            pace.note(shapes[0], worker.seconds - before)
-        return answer
+    def _is_a_guess(self, case: Case) -> bool:
+        """Whether the case is other than the user's own, so that the kernel may refuse it."""
+        guesses = self.op.guesses
+        steps = (case, *case.history)
+        return bool(guesses and (case.layouts or not all(map(guesses.is_example, steps))))
 
-    def novelty(self, case: Case) -> str | None:
-        """How the case goes beyond the user's examples, so that the kernel may decline it."""
-        if not isinstance(self.op, Inferred):
-            return None
-        if case.layouts and refuses_layouts(self.op, case):
-            return "layouts that the reference refuses too"
-        return next(filter(None, map(self.op.novelty, (case, *case.history))), None)
+    def _on_error(
+        self, error: KernelError, case: Case, runtime: Runtime, judge: Judge
+    ) -> Verdict | NotRun:
+        raised, cause = error
+        if Invalid.of(case):
+            return self._on_invalid_input(error)
+        notes = [raised.frames] * bool(raised.frames and self.backend.own_code)
+        if (guesses := self.op.guesses) and self._is_a_guess(case):
+            is_excused = cause is Cause.SLIP and (
+                any(map(guesses.has_other_rank, (case, *case.history)))
+                or (bool(case.layouts) and judge.apply(refuses_layouts, case))
+            )
+            if cause is Cause.REFUSAL or is_excused:
+                return Refused("unsupported", one_line(str(raised), 100))
+            notes.append("that is a slip: only its own check, in the forward pass, refuses a call")
+        elif runtime.worker.start is Start.NEW_INTERPRETER and self.backend.own_code:
+            notes.append(AS_A_COPY)
+        problem = _with_output(f"raised {raised}", runtime)
+        return Verdict(problem, notes=tuple(notes), symptom=f"the error {raised.type_name}")
+
+    def _on_invalid_input(self, error: KernelError) -> Verdict | NotRun:
+        if error.cause is Cause.TABLE:
+            return NotRun("unsupported", "no model can express some forbidden input")
+        if error.cause is Cause.REFUSAL:
+            return Verdict()
+        if not self.backend.own_code:
+            return NotRun("unsupported", "some invalid input trips the code that calls the runtime")
+        problem = f"raised {error.raised}, which is a bug and no refusal"
+        return Verdict(problem, symptom="an accident")
 
     def _attempt_without(
-        self, output: str, check: Check, case: Case, worker: Worker, oracle: Oracle, most_runs: int
+        self, output: str, check: Check, case: Case, runtime: Runtime, judge: Judge, most_runs: int
     ) -> Verdict | NotRun:
-        """A kernel may return a statistic that has no gradient. That is told, and is no fault."""
-        note = f"no gradient was checked through {output}, since the kernel gives it none"
-        case = _keeping(case, case.later_cotangents.keys() - {output})
-        if not any(x.any() for x in case.cotangent_tensors.values()):
-            return NotRun("unsupported", note)
-        found = self.attempt(check, case, worker, oracle, most_runs)
-        return found if isinstance(found, NotRun) else replace(found, notes=(*found.notes, note))
+        """The kernel has no gradient through an output. That is a gap, if the reference has one."""
+        steps = (case, *case.history)
+        without = _keeping(case, {name for x in steps for name in x.later_cotangents} - {output})
+        is_optional = any(x.optional for x in self.op.outputs if x.name == output)
+        is_alone = not any(x.any() for x in without.cotangent_tensors.values())
+        is_stuck = not any(np.any(x.later_cotangents.get(output, 0)) for x in steps)
+        if is_optional and (is_alone or is_stuck):
+            return NotRun("unsupported", f"the kernel gives no {output} to differentiate")
+        found = self.attempt(check, without, runtime, judge, most_runs)
+        if isinstance(found, NotRun) or found.problem or output in found.unjudged:
+            return found
+        is_known = output in self._detached or not found.answers
+        if is_known or self.judged(check, case, found.answers, judge, most_runs).problem:
+            self._detached.add(output)
+            return replace(found, gaps=(*found.gaps, DETACHED.format(output)))
+        return found
 
-    def _left_out(self, check: Check) -> tuple[str, ...]:
+    def _left_out(self, check: Check) -> dict[str, str]:
         every = self.op.later_outputs(self.dtype, undeclared=check.needs_gradients)
-        return tuple(
-            f"no gradient was checked through {name}, since its Output lacks grad=True"
+        return {
+            f"the gradient through {name}": "its Output lacks grad=True"
             for name in every
             if name not in self._later_outputs
-        )
+        }
+
+
+def _with_declared_cotangents(case: Case, judge: Judge) -> Case:
+    declared = judge.op.later_outputs(case.dtype)
+    if case.cotangent is None or case.later_cotangents.keys() >= set(declared):
+        return case
+    return judge.apply(with_declared_cotangents, case)
 
 
 def forward_only(case: Case) -> Case:
@@ -342,6 +389,6 @@ def _unrepeatable(case: Case, answers: Sequence[Results]) -> tuple[str, ...]:
     )
 
 
-def _with_output(problem: str, worker: Worker) -> str:
-    printed = worker.printed()
+def _with_output(problem: str, runtime: Runtime) -> str:
+    printed = runtime.worker.printed()
     return f"{problem}\nit printed: {printed}" if printed else problem

@@ -9,7 +9,7 @@ import numpy as np
 
 from .case import Case, as_list
 from .dtypes import cast, dtype_name, is_float
-from .errors import NoGradient
+from .errors import NoGradient, past_refusing
 from .operator import Input, Operator, Output
 from .requests import DoubleBackward
 from .torch_reference import TorchReference
@@ -54,9 +54,10 @@ class _Forward:
             if not pairs:
                 return list(map(torch.zeros_like, leaves))
             outputs, upstream = zip(*pairs)
-            return torch.autograd.grad(
-                outputs, leaves, upstream, create_graph=True, materialize_grads=True
-            )
+            with past_refusing():
+                return torch.autograd.grad(
+                    outputs, leaves, upstream, create_graph=True, materialize_grads=True
+                )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .dtypes import Array, cast, dtype_name, widen
+from .dtypes import Array, as_bytes, cast, dtype_name, widen
 
 LATER_COTANGENT = "cotangent."
 
@@ -91,8 +91,19 @@ class Case:
         """Equal for cases with equal inputs and attributes."""
         digest = hashlib.sha256(repr((self.op, self.dtype, self.attrs, self.exact)).encode())
         for name, tensor in self.inputs.items():
-            digest.update(repr((name, tensor.shape)).encode() + tensor.tobytes())
+            digest.update(repr((name, dtype_name(tensor), tensor.shape)).encode())
+            digest.update(as_bytes(tensor))
         return digest.hexdigest()[:16]
+
+    @property
+    def identity(self) -> str:
+        """Equal for cases that make the same calls in the same way."""
+        earlier = [step.fingerprint for step in self.history]
+        digest = hashlib.sha256(repr((self.fingerprint, earlier, self.layouts)).encode())
+        digest.update(repr(self.options).encode())
+        for tensor in self.cotangent_tensors.values():
+            digest.update(as_bytes(tensor))
+        return digest.hexdigest()[:12]
 
     def __repr__(self) -> str:
         return f"<{self.op} case {self.name}, {self.dtype}>"

@@ -85,6 +85,11 @@ def cast(values: ArrayLike, dtype: str) -> Array:
         return np.array(values, order="C").astype(numpy_dtype(dtype))
 
 
+def as_bytes(array: Array) -> memoryview:
+    """Its elements in order, with no copy if they lie so."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
 def widen(array: Array) -> Array:
     """Floats as float64. Integers stay as they are, since float64 cannot hold them all."""
     return array.astype(np.float64) if is_float(array) or dtype_name(array) in FLOAT8 else array

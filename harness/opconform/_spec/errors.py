@@ -1,9 +1,9 @@
 """The errors that are not a backend's fault, and help with misspelt names."""
 
 import difflib
-import dis
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 SHOWN_FRAMES = 8
@@ -18,10 +18,18 @@ class DescriptionError(UsageError):
 
     def __init__(self, operator: str, problem: str) -> None:
         super().__init__(f"mistake in the description of {operator}: {problem}")
+        self._arguments = operator, problem
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), self._arguments
 
 
 class InvalidInput(ValueError):
     """Raised by a reference for input that its specification forbids."""
+
+
+class ReferenceCrash(InvalidInput):
+    """The reference crashed, or went over a limit, and so the call has no right result."""
 
 
 class TableError(Exception):
@@ -46,22 +54,14 @@ def unknown(kind: str, name: object, valid: Iterable[str]) -> str:
     return f"unknown {kind} {name!r}." + (f" Did you mean {close[0]}?" if close else "")
 
 
-def is_accident(error: Exception) -> bool:
-    """Whether it shows a bug in the code that raised it, and is no way of refusing an input."""
-    if isinstance(error, NameError | ImportError | MemoryError | RecursionError | SyntaxError):
-        return True
-    last = error.__traceback__
-    while last and last.tb_next:
-        last = last.tb_next
-    if last is None or not isinstance(error, TypeError | AttributeError):
-        return False
-    # Either is meant if a raise statement or a compiled function gave it, and not an expression.
-    instruction = dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]]
-    return not instruction.startswith(("RAISE", "RERAISE", "CALL", "PRECALL"))
-
-
 def describe_error(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".strip()
+
+
+def one_line(text: str, longest: int = 400) -> str:
+    """An error's cause may be in its first line or in its last, so only the middle is cut."""
+    line = " ".join(text.split())
+    return line if len(line) <= longest else f"{line[: longest // 2]} ... {line[-longest // 2 :]}"
 
 
 def outside_frames(error: BaseException) -> str:
@@ -80,5 +80,11 @@ class NoGradient(Exception):
     """A kernel's output, which the argument names, is not part of autograd's graph."""
 
 
-class Accident(Exception):
-    """On invalid input, a kernel or its wrapper stumbled over a bug of its own."""
+@contextmanager
+def past_refusing() -> Iterator[None]:
+    """Marks an error as one that came after the kernel had taken the call, and so is no refusal."""
+    try:
+        yield
+    except Exception as error:
+        vars(error)["is_past_refusing"] = True
+        raise

@@ -1,27 +1,29 @@
 """An operator that was inferred from a reference and examples, and that no one has described."""
 
 import functools
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
-from .case import Case
 from .dtypes import Array, dtype_name
+from .guesses import Guesses
 from .operator import Operator
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Inferred(Operator):
-    """Its generator guesses, so it may miss a corner, and go where the kernel need not follow."""
+    """Its generator may guess, and its outputs may have more than one right dtype."""
 
-    # How a case lies beyond the examples, or None.
-    novelty: Callable[[Case], str | None] = lambda case: None
+    guesses: Guesses | None = None  # None if the user's own function draws the cases.
     # By output, the dtypes that it may have besides its own, as a statistic may be float32.
     wider_dtypes: Mapping[str, Collection[str]] = field(default_factory=dict)
-    # Inputs such as a permutation, whose elements may not be copied over each other.
     structured_inputs: Collection[str] = ()
+    gradient_gaps: Collection[str] = ()
 
-    def as_returned(self, results: Mapping[str, Array]) -> Operator:
-        """With the wider dtypes that these outputs have."""
+    def __getstate__(self) -> dict[str, object]:
+        """A worker draws no case, and could not share the generator's own worker."""
+        return vars(self) | {"generator": dict, "guesses": None}
+
+    def _as_returned(self, results: Mapping[str, Array]) -> Operator:
         wider = tuple(
             (name, dtype_name(results[name]))
             for name, allowed in self.wider_dtypes.items()

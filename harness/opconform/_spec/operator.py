@@ -3,7 +3,7 @@
 import functools
 import re
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ import numpy as np
 from .case import LATER_COTANGENT, Case, as_list
 from .dtypes import DEFAULT_FLOATS, DTYPES, FLOATS, Array, cast, dtype_name, is_float
 from .errors import DescriptionError, UsageError, require_known
+from .guesses import Guesses
 from .torch_reference import TorchReference
 
 REQUIRED: Any = ...
@@ -134,6 +135,21 @@ class Operator:
         if self.gradient is None and isinstance(self.reference, TorchReference):
             object.__setattr__(self, "gradient", functools.partial(self.reference.gradient, self))
 
+    @property
+    def guesses(self) -> Guesses | None:
+        """None unless its generator was inferred from examples."""
+        return None
+
+    @property
+    def structured_inputs(self) -> Collection[str]:
+        """Those whose elements may not be copied over each other, as a permutation's."""
+        return ()
+
+    @property
+    def gradient_gaps(self) -> Collection[str]:
+        """Gradients of its reference that cannot be judged, each with the way to settle that."""
+        return ()
+
     def input(self, name: str) -> Input:
         """The description of a case's input, such as feat_2 of the variadic feat."""
         for spec in self.inputs:
@@ -225,6 +241,10 @@ class Operator:
             for x in self.outputs
         }
 
+    def _as_returned(self, results: Mapping[str, Array]) -> "Operator":
+        """The operator with the dtypes of these outputs, where it leaves the kernel a choice."""
+        return self
+
     def _with_absent(self, returned: Sequence[Any], gradients: int = 0) -> list[Any]:
         """Puts None for the optional outputs that were left off, before so many gradients."""
         missing = len(self.outputs) + gradients - len(returned)
@@ -299,6 +319,10 @@ class Model(Operator):
 
     def __post_init__(self) -> None:
         """Its names and dtypes are whatever ONNX allows, so none is refused."""
+
+    def __getstate__(self) -> dict[str, object]:
+        """A backend's worker judges nothing, and could not share the workers that do."""
+        return vars(self) | {"reference": None, "by_graph": None}
 
     def output_dtypes(self, case: Case) -> dict[str, str]:
         assert case.stored is not None

@@ -7,24 +7,14 @@ from pathlib import Path
 from typing import Any, Self
 
 from .case import Case
+from .coverage import Answer, Coverage
 from .dtypes import Array
 from .heat_map import heat_map
+from .outcome import doubts, status_of
 
-# A result takes the first that applies.
-STATUSES = (
-    "failed",
-    "inconclusive",
-    "known_failure",
-    "passed",
-    "built",
-    "unsupported",
-    "unavailable",
-)
-COMPARED = STATUSES[:4]
-FAILING = STATUSES[:2]
 WRONG_VALUES, WRONG_GRADIENTS, CRASH = "wrong values", "wrong gradients", "a crash"
+OVER_LIMIT = "too long or large a call"
 
-Record = Mapping[str, Any]  # A result as it stands in report.json.
 Results = Mapping[str, Array]
 
 
@@ -44,6 +34,19 @@ class Verdict:
     notes: tuple[str, ...] = ()  # What the user should know of how it was reached.
     symptom: str = WRONG_VALUES  # The kind of problem, in words that follow "it gives".
     got: Array | None = field(default=None, repr=False)
+    # The reference's steps for which the bound is only an estimate.
+    estimated: tuple[str, ...] = ()
+    judged: tuple[str, ...] = ()  # The outputs and gradients that it is about.
+    unjudged: Mapping[str, str] = field(default_factory=dict)  # These two are as in Coverage.
+    gaps: tuple[str, ...] = ()
+    # What the kernel gave for each call of a case that failed.
+    answers: Sequence[Results] = field(default=(), repr=False)
+
+    @property
+    def extent(self) -> tuple[float, float]:
+        """Of a fault: the share of wrong elements, and the largest error over bound."""
+        wrong = 1.0 if self.shares is None else float((self.shares > 1).mean())
+        return round(wrong, 4), float(f"{min(self.worst_share, 1e300):.3g}")
 
     def __and__(self, other: "Verdict") -> "Verdict":
         if self.problem or other.problem:
@@ -100,8 +103,7 @@ class Result:
     backend: str
     dtype: str
     check: str
-    counts: Counter[str] = field(default_factory=Counter)  # Of cases, by status.
-    reasons: dict[str, list[str]] = field(default_factory=dict)  # By status.
+    coverage: Coverage = field(default_factory=Coverage)
     corners: Counter[str] = field(default_factory=Counter)
     worst_share: float = 0.0
     elements: int = 0
@@ -115,11 +117,23 @@ class Result:
     # Those of another kind than `failure`, from `keep_going` or from a baseline's saved cases.
     other_failures: list[Failure] = field(default_factory=list)
     symptoms: set[str] = field(default_factory=set)  # Of every case that failed.
+    # By `Case.identity`, for a later run to be held against: None for a case that passed, and for
+    # one that failed, the share of its elements that were wrong and its largest error over bound.
+    cases_run: dict[str, tuple[float, float] | None] = field(default_factory=dict, repr=False)
 
-    def add(self, status: str, reason: str | None = None, cases: int = 1) -> Self:
-        """Counts cases under a status, and notes the reason for it."""
-        self.counts[status] += cases
-        reasons = self.reasons.setdefault(status, [])
+    @property
+    def counts(self) -> Counter[str]:
+        """Of its planned cases, by how each ended."""
+        return self.coverage.counts
+
+    @property
+    def reasons(self) -> dict[str, list[str]]:
+        return self.coverage.reasons
+
+    def add(self, answer: str, reason: str | None = None, cases: int = 1) -> Self:
+        """Counts cases under an Answer, and notes the reason for it."""
+        self.counts[key := Answer(answer).value] += cases
+        reasons = self.reasons.setdefault(key, [])
         if reason and reason not in reasons:
             reasons.append(reason)
         return self
@@ -131,7 +145,7 @@ class Result:
         else:
             self.failure = failure
         self.symptoms.add(failure.verdict.symptom)
-        return self.add("failed", failure.message)
+        return self.add(Answer.FAILED, failure.message)
 
     @property
     def failures(self) -> list[Failure]:
@@ -141,20 +155,16 @@ class Result:
     @property
     def cases(self) -> int:
         """How many were compared."""
-        return sum(self.counts[status] for status in COMPARED)
+        return self.coverage.compared
 
     @property
     def status(self) -> str:
-        applying = set(self.reasons)
-        if self.counts["inconclusive"] <= self.counts["passed"]:
-            applying.discard("inconclusive")
-        return next(status for status in STATUSES if status in applying)
+        return status_of(self.coverage)
 
     @property
     def message(self) -> str:
         if self.status == "inconclusive":
-            blind, telling = self.counts["inconclusive"], self.counts["passed"]
-            return f"only {telling} of {blind + telling} cases could have told right from wrong"
+            return "; ".join(doubts(self.coverage))
         if self.counts["failed"] > 1 and self.failures:
             share = f"{self.counts['failed']} of {self.cases} cases fail"
             kinds = [f"{x.cases} like this: {x.message}" for x in self.failures]
@@ -172,8 +182,9 @@ class Result:
             "status": self.status,
             "cases": self.cases,
             "message": self.message,
-            "counts": {status: self.counts[status] for status in STATUSES if self.counts[status]},
+            "counts": {x.value: self.counts[x] for x in Answer if self.counts[x]},
             "reasons": {status: reasons for status, reasons in self.reasons.items() if reasons},
+            "coverage": self.coverage.record(),
             "known_failures": {
                 reason: {"covered": count, "excused": self.excused[reason]}
                 for reason, count in self.covered.items()
@@ -185,17 +196,5 @@ class Result:
             "failure": self.failure and self.failure.record(),
             "other_failures": [failure.record() for failure in self.other_failures],
             "symptoms": sorted(self.symptoms),
+            "cases_run": {k: x and list(x) for k, x in self.cases_run.items() if self.failure},
         }
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """How a whole run ended."""
-
-    records: Sequence[Record]
-    failing: Sequence[Record]
-    problems: Sequence[str]  # Why it fails apart from its results.
-
-    @property
-    def ok(self) -> bool:
-        return not (self.failing or self.problems)

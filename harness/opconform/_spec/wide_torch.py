@@ -45,7 +45,7 @@ class StayWide(TorchFunctionMode):
     def _cast(self, source: torch.Tensor, result: Any, targets: list[Any]) -> Any:
         if not torch.is_tensor(result):
             return result
-        source, result = (x.cpu() if x.is_cuda else x for x in (source, result))
+        source, result = (x if x.is_cpu or x.is_meta else x.cpu() for x in (source, result))
         if result.dtype in WIDER:
             self._has_upcast = True
             return source.to(WIDER[result.dtype], copy=True)
@@ -72,7 +72,7 @@ class _CastBack(torch.autograd.Function):
 
 def _wide(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
-        value = value.cpu() if value.is_cuda else value
+        value = value if value.is_cpu or value.is_meta else value.cpu()
         return value.to(WIDER[value.dtype]) if value.dtype in WIDER else value
     if type(value) in (list, tuple):
         return type(value)(map(_wide, value))

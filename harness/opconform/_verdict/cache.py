@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 from opconform._spec import Array, dtype_name
+from opconform._spec.dtypes import as_bytes
 
 T = TypeVar("T")
 
@@ -55,5 +56,6 @@ def digest(label: object, *tensors: Array) -> bytes:
     """A key that is equal for equal labels and tensors."""
     hashed = hashlib.sha256(repr(label).encode())
     for tensor in tensors:
-        hashed.update(repr((tensor.shape, dtype_name(tensor))).encode() + tensor.tobytes())
+        hashed.update(repr((tensor.shape, dtype_name(tensor))).encode())
+        hashed.update(as_bytes(tensor))
     return hashed.digest()

@@ -8,6 +8,7 @@ import numpy as np
 
 from opconform._spec import Array, Case, InvalidInput, Operator, Precision, widen
 
+from .directions import suspects
 from .neighbours import magnitude, neighbours_size
 from .reference import disturbed_inputs, outputs_at, reference_gradients, reference_outputs
 from .rounding import Move, reference_run
@@ -31,14 +32,50 @@ class Differences:
         """`among` has a mask for each input, of the elements to take the sample from."""
         self.op, self.case = op, case
         self._cotangents = {name: widen(x) for name, x in op.used_cotangents(case).items()}
-        rng, self._samples = np.random.default_rng(case.seed), {}
+        rng = np.random.default_rng(case.seed)
+        self.samples, self._others = dict[str, Array](), dict[str, Array]()
         for position, name in enumerate(op.differentiable(case)):
             order = rng.permutation(case[name].size)
             order = order if among is None else order[among[position].ravel()[order]]
-            self._samples[name] = order[:elements]
+            self.samples[name], self._others[name] = order[:elements], order[elements:]
+
+    def add_suspects(self, got: Sequence[Array]) -> None:
+        """Tests all the other elements of these gradients in groups, and samples the worst too."""
+        evaluate, inputs, cotangents = self._evaluation(None)
+        rng, cotangent = np.random.default_rng([self.case.seed, 6]), _joined(cotangents)
+        base = _joined(evaluate())
+
+        def slopes(x: Array, direction: Array) -> tuple[float, float]:
+            original, found = x.copy(), []
+            for steps in (1, -2):
+                x += steps * direction.reshape(x.shape)
+                change = np.nan_to_num(_joined(evaluate()) - base, nan=0, posinf=0, neginf=0)
+                found.append(float(cotangent @ change) / steps)
+                x[...] = original
+            return found[0], found[1]
+
+        for (name, others), gradient in zip(self._others.items(), got):
+            if others.size:
+                x, claimed = inputs[name], widen(gradient).ravel()
+                found = suspects(partial(slopes, x), _steps(x), claimed, others, rng)
+                self.samples[name] = np.concatenate([self.samples[name], found]).astype(int)
+
+    @property
+    def tested_in_groups(self) -> int:
+        return sum(map(len, self._others.values()))
 
     def slopes(self, move: Move | None = None) -> list[tuple[Array, Array]]:
         """Each input's gradient and its uncertainty."""
+        evaluate, inputs, cotangents = self._evaluation(move)
+        return [
+            _slopes(evaluate, cotangents, inputs[name], sample)
+            for name, sample in self.samples.items()
+        ]
+
+    def _evaluation(
+        self, move: Move | None
+    ) -> tuple[Callable[[], list[Array]], dict[str, Array], list[Array]]:
+        """A function that gives the outputs, the inputs that it reads, and the cotangents."""
         op, case = self.op, self.case
         with reference_run(case.dtype, None if case.exact else move) as run:
             inputs = disturbed_inputs(op, case, run)
@@ -47,22 +84,19 @@ class Differences:
         def evaluate() -> list[Array]:
             try:
                 copies = {name: x.copy() for name, x in inputs.items()}
-                outputs = self._differentiated(outputs_at(op, case, copies, plain))
+                with reference_run(case.dtype) as plain:
+                    outputs = self._differentiated(outputs_at(op, case, copies, plain))
             except InvalidInput:
                 outputs = []
             if [x.shape for x in outputs] == [x.shape for x in cotangents]:
                 return outputs
             return [np.full(x.shape, np.nan) for x in cotangents]
 
-        with reference_run(case.dtype) as plain:
-            return [
-                _slopes(evaluate, cotangents, inputs[name], sample)
-                for name, sample in self._samples.items()
-            ]
+        return evaluate, inputs, cotangents
 
     def term_sizes(self, trace: Trace, number: int) -> Iterator[Array]:
         """How large the terms are that each gradient is a sum of, before any of them cancel."""
-        for name, sample in self._samples.items():
+        for name, sample in self.samples.items():
             x = widen(self.case[name])
             sizes = np.zeros(x.shape)
             for i, step in zip(sample, _steps(x)[sample]):
@@ -87,6 +121,10 @@ class DifferenceErrors:
         evaluate = partial(reference_outputs, op, case)
         self._forward = Trace(evaluate, case, precision, of_gradients=True)
         self.notes = self._forward.notes
+
+    @property
+    def unknown_steps(self) -> tuple[str, ...]:
+        return self._forward.unknown_steps
 
     @cached_property
     def slopes(self) -> list[tuple[Array, Array]]:

@@ -1,11 +1,12 @@
 """Judging a backend's results for one operator, against its reference."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any, TypeVar
 
 import numpy as np
 
-from opconform._spec import Case, Inferred, Operator, Precision, Results, Stored, Verdict
+from opconform._spec import Case, Operator, Precision, Results, Stored, Verdict
 from opconform._spec.backward import as_run
 from opconform._spec.dtypes import Array, dtype_name, widen
 from opconform._spec.errors import DescriptionError, InvalidInput, describe_error
@@ -13,16 +14,22 @@ from opconform._spec.errors import DescriptionError, InvalidInput, describe_erro
 from .cache import Cache, digest
 from .compare import MOST_RUNS, within_atol
 from .differences import DIFFERENCE_ELEMENTS
+from .judge import Judge
 from .reference import reference_outputs
 from .rounding import reference_run
 from .trial import Trial
 
+T = TypeVar("T")
 
-class Oracle:
+
+class Oracle(Judge):
     """Judges results for one operator, and keeps each case's bound for the next backend."""
 
     def __init__(self, op: Operator, cache: Cache | None = None) -> None:
         self.op, self._cache = op, cache or Cache()
+
+    def ask(self, function: Callable[..., T], case: Case, *rest: Any) -> T:
+        return function(self, case, *rest)
 
     def outputs(self, case: Case) -> list[Array]:
         """The reference's outputs, in float64. Raises InvalidInput for a forbidden case."""
@@ -40,7 +47,7 @@ class Oracle:
     ) -> Verdict:
         """`differences` asks for gradients by differences, at that many elements of each input."""
         op, case = as_run(self.op, case)
-        op = op.as_returned(got) if isinstance(op, Inferred) else op
+        op = op._as_returned(got)
         if op is not self.op:
             return Oracle(op, self._cache).judge(
                 case, got, precision, most_runs=most_runs, differences=differences

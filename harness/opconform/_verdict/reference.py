@@ -64,14 +64,6 @@ def with_declared_cotangents(op: Operator, case: Case) -> Case:
     return replace(case, later_cotangents={**zeros, **case.later_cotangents})
 
 
-def is_valid(op: Operator, case: Case) -> bool:
-    try:
-        reference_outputs(op, case)
-    except InvalidInput:
-        return False
-    return True
-
-
 def _unless_exact(case: Case, change: Change) -> Change:
     """A plain move would change the decisions of an exact case."""
     return None if case.exact and isinstance(change, Move) else change

@@ -12,7 +12,7 @@ from opconform._spec import FLOATS, Array, Case, Operator, Precision, Results, V
 
 from .bound import ExpectedTensor
 from .cache import Cache, digest
-from .compare import Evidence, Expectation, compare, guess_terms
+from .compare import Expectation, compare, guess_terms
 from .differences import DIFFERENCE_ELEMENTS, DifferenceErrors, Differences
 from .neighbours import neighbours_size, row_size
 from .reference import Change, reference_gradients, reference_outputs
@@ -85,14 +85,18 @@ class Trial:
 
     def judge_by_differences(self, elements: int, among: Sequence[Array] | None = None) -> Verdict:
         differences = Differences(self.op, self.case, elements, among)
+        got = [self.got[name] for name in self.op.gradient_dtypes(self.case)]
+        if all(x.shape == self.case[name].shape for x, name in zip(got, differences.samples)):
+            differences.add_suspects(got)
         evidence = DifferenceErrors(differences, self.precision)
-        keyed = [*self.case.cotangent_tensors.values(), *(among or ())]
-        return self._compare(
+        keyed = [*self.case.cotangent_tensors.values(), *differences.samples.values()]
+        verdict = self._compare(
             ("differences", elements),
             keyed,
             lambda: self._gradient_tensors(evidence.slopes),
             evidence,
         )[0]
+        return replace(verdict, undecided=max(verdict.undecided - differences.tested_in_groups, 0))
 
     @property
     def _follows_the_kernel(self) -> bool:
@@ -103,7 +107,7 @@ class Trial:
         label: object,
         keyed: Sequence[Array],
         tensors: Callable[[], list[ExpectedTensor]],
-        evidence: Evidence,
+        evidence: Trace | DifferenceErrors,
     ) -> tuple[Verdict, Expectation]:
         """The expectation is kept for the next backend, under the label and the `keyed` tensors."""
         followed = [picks.followed for picks in self._picks]
@@ -114,6 +118,8 @@ class Trial:
         verdict = compare(expectation, evidence, self.got, self.most_runs)
         if not kept or expectation.runs > runs:
             self.cache.put(key, expectation)
+        if any(x.name == verdict.wrong_tensor and not x.copied for x in expectation.tensors):
+            verdict = replace(verdict, estimated=evidence.unknown_steps)
         return verdict, expectation
 
     def _gradient_tensors(

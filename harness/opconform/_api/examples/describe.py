@@ -1,30 +1,61 @@
 """An operator described by nothing but a reference and example calls."""
 
+import functools
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from opconform._backends.torch.placement import Placement
+from opconform._backends.torch.settings import CallersSettings
 from opconform._cases.draw import Draw
-from opconform._cases.from_examples import Example, NearExamples, Reference
-from opconform._spec import Inferred, Input, Operator, Output
-from opconform._spec.dtypes import DTYPES, FLOATS, Array, dtype_name, is_float, widen
-from opconform._spec.errors import InvalidInput, UsageError, describe_error, require
+from opconform._cases.from_examples import Example, NearExamples, Reference, results_of
+from opconform._process import Start, WorkerCrash, in_a_worker
+from opconform._spec import Coverage, Inferred, Input, Operator, Output, Result
+from opconform._spec.coverage import range_lines
+from opconform._spec.dtypes import DTYPES, FLOATS, Array, dtype_name, is_float
+from opconform._spec.errors import (
+    DescriptionError,
+    InvalidInput,
+    UsageError,
+    describe_error,
+    require,
+    require_known,
+)
+from opconform._spec.limits import EXAMPLE_BYTES, memory_for
 from opconform._spec.torch_arrays import to_numpy
 from opconform._spec.torch_reference import TorchReference
+from opconform._torch_private import tree_leaves
+from opconform._verdict import require_repeatable
 
 from . import drawn, numpy_kernels
 from .calls import Calls, Function, Unlike, is_tensor, read_calls, split_example
+from .devices import placement_of
 from .hints import Fixed, read_fixed, words_for
 from .modules import lift_parameters
-from .outputs import try_reference, unread_inputs, with_natural_dtypes
+from .outputs import Behaviour, try_reference, unread_inputs, with_natural_dtypes
 
 Examples = Sequence[Any] | drawn.DrawExample
 # A reference with no autograd is run many times for each gradient.
 EFFORT_WITH_DIFFERENCES = 0.1
+PATIENCE = 30
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments of `check` that bear on how an operator is inferred."""
+
+    start: Start = Start.FORK
+    device: str = "cpu"
+    settings: CallersSettings = field(default_factory=CallersSettings)
+    fixed: Fixed = ()
+    effort: float = 1
+    seed: int = 0
+    gradients: bool = True
+    no_gradient: Collection[str] = ()
 
 
 @dataclass(frozen=True)
@@ -34,40 +65,66 @@ class Described:
     op: Operator
     kernel: Function  # Called as the operator's implementations are.
     dtypes: list[str]  # Those of the examples.
-    notes: list[str]
-    device: str  # The one that the examples lie on.
-    near: NearExamples | None  # Its generator, unless a function draws the examples.
+    placement: Placement
+    remarks: Sequence[str] = ()
+    near: NearExamples | None = None  # Its generator, if that was inferred.
+
+    def notes(self, results: Sequence[Result]) -> Iterator[str]:
+        """With the ranges that these results have reached."""
+        yield from self.remarks
+        if calls := [call for result in results for call in result.coverage.calls]:
+            ranges = ["compared:", *range_lines(Coverage(calls=calls).record())]
+            yield self.near.table(calls) if self.near else "\n  ".join(ranges)
+
+    def close(self) -> None:
+        if self.near:
+            self.near.close()
+
+
+class _Observed(NamedTuple):
+    """What the reference does on the examples themselves."""
+
+    behaviour: Behaviour
+    unread: list[str]
+    outputs: list[Output]
+    wider_dtypes: dict[str, set[str]]
+
+
+def as_described(op: Operator, kernel: Function, dtypes: list[str], options: Options) -> Described:
+    """For an operator that has a description already."""
+    if options.no_gradient:
+        later = [output.name for output in op.outputs[1:] if not output.grad]
+        for name in options.no_gradient:
+            require_known("output in no_gradient", name, later)
+        op = replace(op, outputs=_without_gradients(op.outputs, options.no_gradient))
+    return Described(op, kernel, dtypes, Placement(options.device))
 
 
 def describe_each(
-    reference: Function, kernel: Function, examples: Examples, **options: Any
+    reference: Function, kernel: Function, examples: Examples, options: Options
 ) -> list[Described]:
     """One operator for all examples or, if they are too unlike, one for each."""
     try:
-        return [describe(reference, kernel, examples, **options)]
+        return [describe(reference, kernel, examples, options)]
     except Unlike:
         if callable(examples):
             raise
-        return [describe(reference, kernel, [example], **options) for example in examples]
+        return [describe(reference, kernel, [example], options) for example in examples]
 
 
 def describe(
-    reference: Function,
-    kernel: Function,
-    examples: Examples,
-    fixed: Fixed = (),
-    effort: float = 1,
-    is_late: Callable[[], bool] = lambda: False,
+    reference: Function, kernel: Function, examples: Examples, options: Options | None = None
 ) -> Described:
-    name = getattr(reference, "__name__", "")
+    options, name = options or Options(), getattr(reference, "__name__", "")
     name = name if name.isidentifier() else "reference"
     given = drawn.samples(name, examples) if callable(examples) else examples
     if not isinstance(given, list) or not given:
         raise UsageError("examples must be a list of calls, such as [(x, weight, {'eps': 1e-5})]")
+    for example in given:
+        EXAMPLE_BYTES.enforce(sum(map(_bytes, tree_leaves(example))), "an example")
     is_torch_reference = isinstance(reference, TorchReference)
-    lifted = lift_parameters(
-        reference.function if isinstance(reference, TorchReference) else reference, kernel
-    )
+    plain = reference.function if isinstance(reference, TorchReference) else reference
+    lifted = lift_parameters(plain, kernel, split_example(given[0]), options.start)
 
     def read(calls: Sequence[Any]) -> Calls:
         split = map(split_example, calls)
@@ -77,37 +134,39 @@ def describe(
         )
 
     form = read(given)
-    as_given = [_example(form, call) for call in form.flat]
-    known = [
-        x.with_inputs({n: widen(a) for n, a in x.present.items() if is_float(a)}) for x in as_given
-    ]
-    dtypes = [_tested_dtype(example) for example in as_given]
+    known = [_example(form, call) for call in form.flat]
+    dtypes = [_tested_dtype(example) for example in known]
+    own_dtypes = {key: _own_dtype(key, known, dtypes) for key in form.inputs}
     has_tensors = any(map(torch.is_tensor, form.flat[0].values()))
     kinds = ["torch"] if is_torch_reference else ["torch", "numpy"][:: 1 if has_tensors else -1]
-    behaviour = try_reference(name, form.as_written(lifted.reference), known, kinds)
-    as_written = form.as_written(lifted.reference, behaviour.unreturned)
-    function = (
-        TorchReference(_rejecting(as_written))
-        if behaviour.kind == "torch"
-        else _rejecting(as_written)
-    )
-    unread = unread_inputs(Reference(function), known, behaviour.updated)
-    notes = [f"the reference was run with {behaviour.kind}", *lifted.notes]
 
-    own_dtypes = {key: _own_dtype(key, as_given, dtypes) for key in form.inputs}
-    outputs = [replace(out, dtype=own_dtypes.get(out.name, out.dtype)) for out in behaviour.outputs]
-    outputs, wider = with_natural_dtypes(
-        outputs, as_written if behaviour.kind == "torch" else _unknown, as_given, dtypes[0]
+    bare = replace(form, flat=[])  # A worker needs no copy of the tensors on a device.
+    observe = functools.partial(
+        _observe, name, bare, lifted.reference, known, kinds, own_dtypes, options.settings
     )
+    size = max(sum(x.size for x in example.present.values()) for example in known)
+    try:
+        behaviour, unread, outputs, wider = in_a_worker(
+            observe, options.start, patience=PATIENCE + size / 2**16, memory=memory_for(size)
+        )
+    except WorkerCrash as crash:
+        raise DescriptionError(name, f"on an example, its reference {crash}") from None
+    function = _as_reference(form, lifted.reference, behaviour)
+    notes = [f"the reference was run with {behaviour.kind}"]
+
+    nameable = [*form.inputs, *(output.name for output in outputs[1:]), *lifted.gaps]
+    for key in options.no_gradient:
+        require_known("input, later output or parameter in no_gradient", key, nameable)
+    outputs = _without_gradients(outputs, set(options.no_gradient) - set(form.inputs))
     differentiable = _differentiable(form, lifted.parameters, outputs, dtypes[0])
     differentiable -= {*behaviour.constants, *(set(unread) & set(behaviour.updated))}
-
+    differentiable -= set(options.no_gradient)
     scratch = [key for key in unread if key not in behaviour.updated]
     call = form.as_written(lifted.kernel, behaviour.unreturned, scratch)
     on_arrays = form.as_written(lifted.kernel, behaviour.unreturned)
     may_be_numpy = not has_tensors or (callable(examples) and behaviour.kind == "numpy")
     if may_be_numpy and numpy_kernels.takes_only_numpy(
-        on_arrays, as_given[0].inputs, as_given[0].attrs
+        on_arrays, known[0].inputs, known[0].attrs, options.start
     ):
         call, differentiable = numpy_kernels.on_tensors(call), set()
         notes.append("the kernel was run on numpy arrays, and so has no gradients")
@@ -116,7 +175,7 @@ def describe(
         example = _example(form, read([*given, drawn.drawn(examples, draw)]).flat[-1])  # type: ignore[arg-type]
         return {**example.inputs, **example.attrs}
 
-    hints, near = read_fixed(fixed, form, known), None
+    hints, near = read_fixed(options.fixed, form, known), None
     if not callable(examples):
         hints = replace(
             hints,
@@ -124,10 +183,12 @@ def describe(
             fixed_shapes=[*hints.fixed_shapes, *lifted.parameters],
             unread=unread,
             updated=behaviour.updated,
-            words={k: v for x in known for k, v in words_for(lifted.reference, x).items()},
+            words={k: v for x in known for k, v in words_for(plain, x).items()},
+            gradients=options.gradients,
         )
-        effort *= EFFORT_WITH_DIFFERENCES if differentiable and behaviour.kind == "numpy" else 1
-        near = NearExamples(Reference(function, is_late), known, hints, effort)
+        by_differences = options.gradients and differentiable and behaviour.kind == "numpy"
+        effort = options.effort * (EFFORT_WITH_DIFFERENCES if by_differences else 1)
+        near = NearExamples(Reference(function, options.start), known, hints, effort, options.seed)
     op = Inferred(
         name,
         inputs=[
@@ -144,13 +205,52 @@ def describe(
         reference=function,
         generator=near or draw_call,
         dtypes=FLOATS if dtypes[0] in FLOATS else list(dict.fromkeys(dtypes)),
-        novelty=near.novelty if near else lambda case: None,
+        guesses=near,
         wider_dtypes=wider,
         structured_inputs=near.structured_inputs if near else form.inputs,
+        gradient_gaps=[gap for key, gap in lifted.gaps.items() if key not in options.no_gradient],
     )
-    devices = (str(x.device) for flat in form.flat for x in flat.values() if torch.is_tensor(x))
-    device = next((device for device in devices if device != "cpu"), "cpu")
-    return Described(op, call, list(dict.fromkeys(dtypes)), notes, device, near)
+    placement = placement_of(form.flat, lifted.parameters, options.device)
+    return Described(op, call, list(dict.fromkeys(dtypes)), placement, notes, near)
+
+
+def _observe(
+    name: str,
+    form: Calls,
+    reference: Function,
+    examples: Sequence[Example],
+    kinds: Sequence[str],
+    own_dtypes: Mapping[str, str | None],
+    settings: CallersSettings,
+) -> _Observed:
+    """It runs in a worker."""
+    behaviour = try_reference(name, form.as_written(reference), examples, kinds)
+    function = _as_reference(form, reference, behaviour)
+    for example in examples:
+        require_repeatable(name, lambda x=example: results_of(function, x) or [])  # type: ignore[misc]
+    outputs = [replace(x, dtype=own_dtypes.get(x.name, x.dtype)) for x in behaviour.outputs]
+    as_written = settings.with_autocast(form.as_written(reference, behaviour.unreturned), True)
+    natural = as_written if behaviour.kind == "torch" else _unknown
+    return _Observed(
+        behaviour,
+        unread_inputs(function, examples, behaviour.updated),
+        *with_natural_dtypes(outputs, natural, examples, _tested_dtype(examples[0])),
+    )
+
+
+def _as_reference(form: Calls, reference: Function, behaviour: Behaviour) -> Function:
+    function = _rejecting(form.as_written(reference, behaviour.unreturned))
+    return TorchReference(function) if behaviour.kind == "torch" else function
+
+
+def _without_gradients(outputs: Sequence[Output], names: Collection[str]) -> list[Output]:
+    return [replace(x, grad=False) if x.name in names else x for x in outputs]
+
+
+def _bytes(value: Any) -> int:
+    if not is_tensor(value):
+        return 0
+    return int(value.numel() if torch.is_tensor(value) else value.size) * value.itemsize
 
 
 def _unknown(*inputs: Any, **attrs: Any) -> list[Any]:

@@ -16,7 +16,7 @@ SAMPLES = 24  # Enough to meet each optional argument.
 DrawExample = Callable[[Draw], Any]
 
 
-def samples(name: str, draw_example: DrawExample) -> list[Any]:
+def samples(name: str, draw_example: DrawExample, count: int = SAMPLES) -> list[Any]:
     """Some of its calls, as torch tensors. What it draws in float64 is float32 here."""
     found, random = list[Any](), Random(0)
     for _ in range(10 * SAMPLES):
@@ -28,7 +28,7 @@ def samples(name: str, draw_example: DrawExample) -> list[Any]:
             continue
         except Exception as error:
             raise DescriptionError(name, f"`examples` raised {describe_error(error)}") from error
-        if len(found) == SAMPLES:
+        if len(found) == count:
             break
     if not found:
         raise DescriptionError(name, "`examples` filters out nearly every call")

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from opconform._backends.torch.forking import safest_worker
-from opconform._process import Died, Raised
+from opconform._process import Raised, Start, Worker, WorkerCrash
+from opconform._run.patience import COMPILING
 from opconform._spec import Array, is_float
 from opconform._spec.torch_arrays import to_numpy, to_torch
 
@@ -16,7 +16,7 @@ from .calls import Function
 
 
 def takes_only_numpy(
-    kernel: Function, inputs: Mapping[str, Array | None], attrs: Mapping[str, Any]
+    kernel: Function, inputs: Mapping[str, Array | None], attrs: Mapping[str, Any], start: Start
 ) -> bool:
     """Found by calling it both ways, in a worker."""
 
@@ -29,11 +29,11 @@ def takes_only_numpy(
             ]
         return all(torch.is_tensor(x) == (kind == "torch") for x in kernel(*arguments, **attrs))
 
-    with contextlib.closing(safest_worker("cpu")(gives_its_own_kind)) as worker:
+    with contextlib.closing(Worker(gives_its_own_kind, start)) as worker:
 
         def works(kind: str) -> bool:
-            with contextlib.suppress(Died, Raised):
-                return bool(worker.timed_call(kind, patience=1, compiles=kind))
+            with contextlib.suppress(Raised, WorkerCrash):
+                return bool(worker.call(kind, patience=COMPILING))
             return False
 
         return not works("torch") and works("numpy")

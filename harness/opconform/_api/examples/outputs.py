@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from opconform._cases.from_examples import Example, Reference, same_results
+from opconform._cases.from_examples import Example, results_of, same_results
 from opconform._spec import Output, as_list
-from opconform._spec.dtypes import DTYPES, FLOAT8, FLOATS, Array, cast, dtype_name, is_float
+from opconform._spec.dtypes import DTYPES, FLOAT8, FLOATS, Array, cast, dtype_name, is_float, widen
 from opconform._spec.errors import DescriptionError, describe_error, outside_frames
 from opconform._spec.torch_arrays import to_numpy, to_torch, torch_dtype_name
 from opconform._spec.torch_reference import TorchReference
@@ -70,8 +70,9 @@ def _behaviour(reference: Function, example: Example, kind: str) -> Behaviour:
 
 def _run(reference: Function, example: Example, kind: str, leaves: Collection[str]) -> Behaviour:
     def fresh(name: str, array: Array) -> Any:
+        array = widen(array) if is_float(array) else array.copy()
         if kind == "numpy":
-            return array.copy()
+            return array
         return to_torch(array).requires_grad_(name in leaves).clone()
 
     def plain(value: Any) -> Array:
@@ -81,7 +82,7 @@ def _run(reference: Function, example: Example, kind: str, leaves: Collection[st
 
     def was_written(value: Any, before: Array) -> bool:
         """An output buffer may hold the right answer already."""
-        return plain(value).tobytes() != before.tobytes() or (
+        return not np.array_equal(widen(plain(value)), widen(before), equal_nan=True) or (
             kind == "torch" and was_updated(value)
         )
 
@@ -118,7 +119,7 @@ def _run(reference: Function, example: Example, kind: str, leaves: Collection[st
 
 
 def unread_inputs(
-    reference: Reference, examples: Sequence[Example], updated: Collection[str]
+    reference: Function, examples: Sequence[Example], updated: Collection[str]
 ) -> list[str]:
     """Workspaces, which it would take as None too, and outputs that it overwrites whole."""
 
@@ -129,10 +130,11 @@ def unread_inputs(
         )
         trials = [other] if name in updated else [other, None]
         return bool(array.size) and all(
-            same_results(reference.results(example.with_inputs({name: x})), usual) for x in trials
+            same_results(results_of(reference, example.with_inputs({name: x})), usual)
+            for x in trials
         )
 
-    usual = {example: reference.results(example) for example in examples}
+    usual = {example: results_of(reference, example) for example in examples}
     return [
         name
         for name in examples[0].inputs

@@ -3,19 +3,19 @@
 import onnx
 from onnx import numpy_helper
 
-from opconform._spec import Case, Invalid, Operator, Results, cast
-from opconform._verdict import expected_results
+from opconform._spec import Case, Invalid, Results, cast
+from opconform._verdict import Judge, expected_results
 
 from .graph import build_model
 
 
-def onnx_folder(call: object, op: Operator, case: Case) -> dict[str, bytes]:
+def onnx_folder(call: object, judge: Judge, case: Case) -> dict[str, bytes]:
     """One data set for each call that the case makes on its session, in order."""
-    model = build_model(call, op, case)
+    model = build_model(call, op := judge.op, case)
     files: dict[str, bytes] = {}
     steps = [step for step in (*case.history, case) if step.attrs == case.attrs]
     for number, step in enumerate(steps):
-        unrounded = [] if Invalid.of(step) else expected_results(op, step)
+        unrounded = [] if Invalid.of(step) else judge.apply(expected_results, step)
         expected = list(map(cast, unrounded, op.result_dtypes(step).values()))
         inputs = dict(zip((spec.name for spec in model.graph.input), step.tensors.values()))
         outputs = dict(zip((spec.name for spec in model.graph.output), expected))

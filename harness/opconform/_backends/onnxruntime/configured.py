@@ -8,18 +8,25 @@ from typing import Any
 from opconform._backends.onnx.adapter import Session
 
 from .adapter import OnnxRuntimeAdapter, libraries_for
-from .sessions import MAY_OPTIMISE, quiet_options, run
+from .sessions import MAY_OPTIMISE, find_cuda_libraries, quiet_options, run
+
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
 
 class ConfiguredAdapter(OnnxRuntimeAdapter):
     """`providers` and `options` are as InferenceSession takes them. It keeps `base`'s libraries."""
 
     def __init__(
-        self, base: OnnxRuntimeAdapter, providers: Sequence[Any] | None, options: Any
+        self,
+        base: OnnxRuntimeAdapter,
+        providers: Sequence[Any] | None,
+        options: Any,
+        tf32: bool = False,
     ) -> None:
         super().__init__(base.libraries, own_nodes=base._own_nodes)
-        self._providers, self._options = list(providers or ["CPUExecutionProvider"]), options
+        self._providers, self._options = [_with_tf32(x, tf32) for x in providers or [CPU]], options
         self._names = [x if isinstance(x, str) else x[0] for x in self._providers]
+        self.is_on_cpu = self._names == [CPU]
         self._registered: set[Path] = set()
 
     def unavailable(self, call: Any) -> str | None:
@@ -31,6 +38,8 @@ class ConfiguredAdapter(OnnxRuntimeAdapter):
     def load(self, model: bytes) -> Session:
         import onnxruntime
 
+        if not self.is_on_cpu:
+            find_cuda_libraries()
         self._options = options = self._options or quiet_options()
         for path in set(libraries_for(self, model)) - self._registered:
             options.register_custom_ops_library(str(path))
@@ -47,3 +56,9 @@ class ConfiguredAdapter(OnnxRuntimeAdapter):
         if missing := [name for name in self._names if name not in session.get_providers()]:
             raise RuntimeError(f"the {missing[0]} did not load")
         return functools.partial(run, session)
+
+
+def _with_tf32(provider: Any, is_declared: bool) -> Any:
+    """The CUDA provider has it on by default. The user's own setting stands."""
+    name, options = (provider, {}) if isinstance(provider, str) else provider
+    return (name, {"use_tf32": str(int(is_declared)), **options}) if name == CUDA else provider

@@ -8,7 +8,7 @@ from opconform._backends.onnx.adapter import OnnxAdapter, Session
 from opconform._process import query_gpus
 from opconform._spec import NotRun
 
-from .sessions import KEPT_SESSIONS, quiet_options, run
+from .sessions import KEPT_SESSIONS, find_cuda_libraries, quiet_options, run
 
 FALLBACK_REFUSED = "fallback to CPU EP has been explicitly disabled"
 
@@ -36,6 +36,7 @@ class ProviderAdapter(OnnxAdapter):
 def _open(model: bytes, provider: str, settings: tuple[tuple[str, str], ...]) -> Session | NotRun:
     import onnxruntime
 
+    find_cuda_libraries()
     options = quiet_options()
     options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     open_session = functools.partial(

@@ -33,6 +33,14 @@ def unoptimised() -> Iterator[None]:
         MAY_OPTIMISE.reset(token)
 
 
+@functools.cache
+def find_cuda_libraries() -> None:
+    """Without this, the CUDA provider misses those that pip has installed."""
+    import onnxruntime
+
+    onnxruntime.preload_dlls()
+
+
 def quiet_options() -> Any:
     import onnxruntime
 

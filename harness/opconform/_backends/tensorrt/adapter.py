@@ -39,6 +39,7 @@ class TensorRTAdapter(OnnxAdapter):
 
     requires = (MODULE, "onnx", "torch")
     dtypes = tuple(row.name for row in TABLE if row.tensorrt)
+    builds_engines = True
 
     def __init__(
         self,
@@ -53,6 +54,10 @@ class TensorRTAdapter(OnnxAdapter):
         self._own_nodes, self._tf32, self._level = own_nodes, tf32, optimization_level
         self._sampled: dict[object, dict[bytes, tuple[str, Session | NotRun]]] = defaultdict(dict)
         self._latest: tuple[object, Session | NotRun] | None = None
+
+    @property
+    def only_builds(self) -> bool:
+        return not _has_gpu()
 
     def unavailable(self, call: Any) -> str | None:
         missing = [f"the library {p} does not exist" for p in self.libraries if not p.exists()]
@@ -132,14 +137,6 @@ class TensorRTAdapter(OnnxAdapter):
             return engines
         engines.build(_assumed_inputs(model.graph) if example is None else example)
         return NotRun("built", f"built at optimization level {self._level}, but not run: {NO_GPU}")
-
-
-def builds_engines(adapter: object) -> bool:
-    return isinstance(adapter, TensorRTAdapter)
-
-
-def only_builds(adapter: object) -> bool:
-    return builds_engines(adapter) and not _has_gpu()
 
 
 def _has_gpu() -> bool:

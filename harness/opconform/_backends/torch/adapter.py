@@ -1,13 +1,16 @@
 """Eager PyTorch. A `call` is a NativeLibrary, or a function of tensors and attributes."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from opconform._backends.native import NativeLibrary
-from opconform._spec import DTYPES, Case, Export, Opcheck, Operator
+from opconform._spec import DTYPES, Array, Case, Export, Opcheck, Operator
 from opconform._spec.backend import Adapter, Backend, NotRun, Runner
 from opconform._spec.backward import Backward
+
+from .placement import Placement
 
 
 class TorchAdapter(Adapter):
@@ -20,14 +23,15 @@ class TorchAdapter(Adapter):
     def __init__(self, device: str = "cpu", libraries: Sequence[Path | str] = ()) -> None:
         """`libraries` hold ONNX Runtime's kernels for the custom nodes of an exported model."""
         self.device, self.libraries = device, libraries
-        by_device = "stream" if device.startswith("cuda") else "export"
+        self.placement, self._arithmetic = Placement(device), "float32"
+        by_device = {"cpu": ["export"], "cuda": ["stream"]}.get(device.partition(":")[0], [])
         self.checks = (
             "gradients",
             "double_backward",
             "layouts",
             "memory",
             "registration",
-            by_device,
+            *by_device,
         )
 
     def unavailable(self, call: Any) -> str | None:
@@ -52,9 +56,31 @@ class TorchAdapter(Adapter):
         if Opcheck.of(case):
             from .opcheck import check_registration
 
-            if not_run := check_registration(lambda: eager.Call(call, op, case, self.device)):
+            if not_run := check_registration(lambda: eager.Call(call, op, case, self.placement)):
                 return not_run
-        return lambda case: eager.Call(call, op, case, self.device).results()
+
+        def read(started: eager.Call) -> Iterator[Array]:
+            with self._set_up():  # The backward pass runs only now.
+                arrays = list(started.results())
+            yield from arrays
+
+        def run(case: Case) -> Iterator[Array]:
+            with self._set_up():
+                return read(eager.Call(call, op, case, self.placement))
+
+        return run
+
+    @contextlib.contextmanager
+    def _set_up(self) -> Iterator[None]:
+        from .settings import always_compiled, declared_arithmetic
+
+        exact = (
+            contextlib.nullcontext()
+            if self.device == "cpu"
+            else declared_arithmetic(self._arithmetic)
+        )
+        with exact, always_compiled():
+            yield
 
 
 BACKENDS = [

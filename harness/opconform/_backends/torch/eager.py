@@ -8,10 +8,11 @@ import torch
 
 from opconform._backends.buffers import place, require_untouched
 from opconform._spec import Case, Guarded, Operator, SideStream
-from opconform._spec.errors import NoGradient
+from opconform._spec.errors import NoGradient, Violation, past_refusing
 from opconform._spec.torch_arrays import to_numpy
 
 from .guards import guarded_allocations
+from .placement import Placement
 from .streams import behind_a_slow_producer
 from .tensors import view_on
 
@@ -24,14 +25,14 @@ class Call:
     So other calls can come between the two, as they do in a network.
     """
 
-    def __init__(self, function: Function, op: Operator, case: Case, device: str) -> None:
-        self._op, self._case, self._device = op, case, device
+    def __init__(self, function: Function, op: Operator, case: Case, placement: Placement) -> None:
+        self._op, self._case, self._device = op, case, placement.device
         self._guard = guarded.guard if (guarded := Guarded.of(case)) else None
         self._buffers: dict[str, tuple[torch.Tensor, bytes]] = {}
         self._tensors: dict[str, torch.Tensor] = {}
         for name, array in case.tensors.items():
             placed = place(array, case.layouts.get(name), self._guard)
-            buffer, self._tensors[name] = view_on(placed, device)
+            buffer, self._tensors[name] = view_on(placed, placement.of(name))
             self._buffers[name] = buffer, placed.buffer.tobytes()
         names = [] if case.cotangent is None else op.differentiable(case)
         self._leaves = [self._tensors[name].requires_grad_() for name in names]
@@ -40,9 +41,13 @@ class Call:
             del self._buffers[name]
             if inputs[name].requires_grad:
                 inputs[name] = inputs[name].clone()  # Autograd forbids updating a leaf.
-        with torch.enable_grad(), _synchronized(device), self._conditions():
+        with torch.enable_grad(), _synchronized(self._device), self._conditions():
             returned = function(*op.arguments(inputs), **case.attrs)
         self._outputs = collect_outputs(op, returned, inputs)
+        for spec, output in zip(op.outputs, self._outputs):
+            due = torch.empty(0, device=placement.of(spec.name)).device
+            if output is not None and output.device != due:
+                raise Violation(f"returned {spec.name} on {output.device}, and not on {due}")
 
     def results(self) -> Iterator[Any]:
         results = [*self._outputs, *self._gradients()]
@@ -52,7 +57,7 @@ class Call:
 
     def _conditions(self) -> AbstractContextManager[None]:
         if SideStream.of(self._case):
-            return behind_a_slow_producer([buffer for buffer, _ in self._buffers.values()])
+            return behind_a_slow_producer([x for x, _ in self._buffers.values() if x.is_cuda])
         return guarded_allocations(self._guard) if self._guard else nullcontext()
 
     def _gradients(self) -> list[torch.Tensor]:
@@ -73,7 +78,7 @@ class Call:
                 raise NoGradient(spec.name)
         if not outputs:
             return [torch.zeros_like(leaf) for leaf in self._leaves]
-        with _synchronized(self._device), self._conditions():
+        with past_refusing(), _synchronized(self._device), self._conditions():
             gradients = torch.autograd.grad(outputs, self._leaves, cotangents, allow_unused=True)
         return [torch.zeros_like(x) if g is None else g for x, g in zip(self._leaves, gradients)]
 
@@ -84,8 +89,10 @@ def _synchronized(device: str) -> Iterator[None]:
     try:
         yield
     finally:
-        if device.startswith("cuda"):
-            torch.cuda.synchronize(device)
+        if device != "cpu":
+            module = torch.get_device_module(torch.device(device))
+            getattr(module, "synchronize", lambda device: None)(device)
+            torch.zeros(1, device=device).cpu()
 
 
 def collect_outputs(
@@ -100,11 +107,11 @@ def collect_outputs(
     if len(values) != len(fresh):
         values = op._with_absent(values)
     if len(values) not in (len(names), len(fresh)):
-        raise ValueError(f"returned {len(values)} outputs, expected {', '.join(names)}")
+        raise Violation(f"returned {len(values)} outputs, expected {', '.join(names)}")
     found = dict(zip(names if len(values) == len(names) else fresh, values))
     optional = [output.name for output in op.outputs if output.optional]
     for name, value in found.items():
         if not (isinstance(value, torch.Tensor) or (value is None and name in optional)):
-            raise TypeError(f"returned a {type(value).__name__} where a tensor is expected")
+            raise Violation(f"returned a {type(value).__name__} where a tensor is expected")
     # What is updated in place is read from the input, whether or not it was returned too.
     return [inputs.get(name, found.get(name)) for name in names]

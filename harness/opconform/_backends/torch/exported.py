@@ -17,7 +17,7 @@ from opconform._backends.onnx.interface import (
 )
 from opconform._backends.onnxruntime.adapter import OnnxRuntimeAdapter
 from opconform._spec import Case, Export, NotRun, Operator, Runner
-from opconform._spec.errors import Violation
+from opconform._spec.errors import Violation, past_refusing
 from opconform._spec.torch_arrays import to_torch
 
 from .eager import Function, collect_outputs
@@ -51,17 +51,22 @@ def prepare(
         request.opset,
         request.keep_initializers_as_inputs,
     )
-    model = export(module, inputs, wanted, request.exporter, request.constant_folding)
+    with past_refusing():
+        model = export(module, inputs, wanted, request.exporter, request.constant_folding)
     # The legacy exporter drops an input that it finds unused. The values show if it was not.
     wanted = replace(wanted, input_names=[n for n in wanted.input_names if n in fed_inputs(model)])
     if problem := interface_problem(model, wanted):
         raise Violation(problem)
     if (fault := request.runtime_fault) and not any(n.domain for n in model.graph.node):
         return NotRun("unsupported", f"ONNX Runtime's own node is wrong here: {fault}")
-    session = runtime.load(model.SerializeToString())
+    with past_refusing():
+        session = runtime.load(model.SerializeToString())
 
     def run(case: Case) -> Sequence[Any]:
-        results = session({name: case.inputs[name] for name in wanted.input_names})
+        with torch.no_grad():  # The kernel may refuse other shapes, but its model has no checks.
+            module.outputs(*(to_torch(case.inputs[name].copy()) for name in module.input_names))
+        with past_refusing():
+            results = session({name: case.inputs[name] for name in wanted.input_names})
         if problem := shape_problem(model, results):
             raise Violation(problem)
         return list(map(dict(zip(examples, results)).get, op.output_dtypes(case)))

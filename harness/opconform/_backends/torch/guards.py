@@ -31,7 +31,7 @@ def guarded_allocations(guard: str) -> Iterator[None]:
     def guarding(allocate: Callable[..., torch.Tensor], zeroed: bool) -> Callable[..., Any]:
         def guarded(*args: Any, **kwargs: Any) -> torch.Tensor:
             plain = allocate(*args, **kwargs)
-            if "out" in kwargs or not _can_guard(plain):
+            if torch.compiler.is_compiling() or "out" in kwargs or not _can_guard(plain):
                 return plain
             placed = poisoned(tuple(plain.shape), torch_dtype_name(plain.dtype), guard)
             buffer, tensor = view_on(placed, plain.device)
@@ -58,7 +58,6 @@ def _can_guard(tensor: torch.Tensor) -> bool:
         type(tensor) is torch.Tensor
         and tensor.layout == torch.strided
         and not (tensor.is_meta or tensor.requires_grad or tensor.is_pinned())
-        and not torch.compiler.is_compiling()
         and torch_dtype_name(tensor.dtype) in DTYPES
         and 0 < tensor.numel() <= LARGEST_GUARDED
         and tensor.is_contiguous()

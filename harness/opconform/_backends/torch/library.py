@@ -54,6 +54,7 @@ def native_function(op: Operator, library: NativeLibrary) -> Callable[..., Any]:
         return forward(*_group(op, inputs), encode_attributes(op.complete_attrs(attrs)))
 
     function.__name__ = op.name
+    vars(function)["remake"] = native_function, (op, library)  # For a worker's copy of it.
     return function
 
 

@@ -15,6 +15,8 @@ from opconform._spec.torch_arrays import to_numpy, to_torch
 from opconform._torch_private import PlainDispatchMode, decomposition, tree_leaves
 from opconform._verdict import Move, Sketch, moved, reference_run, sketch
 
+from .settings import CallersSettings, declared_arithmetic
+
 
 class TorchModel:
     """Inputs go to the devices of the examples. A module runs in evaluation mode.
@@ -23,13 +25,19 @@ class TorchModel:
     """
 
     def __init__(
-        self, model: Callable[..., Any], examples: Sequence[Any], names: Sequence[str] = ()
+        self,
+        model: Callable[..., Any],
+        examples: Sequence[Any],
+        names: Sequence[str] = (),
+        arithmetic: str = "float32",
     ) -> None:
         is_module = isinstance(model, torch.nn.Module)
         own = _parameters(model.forward if isinstance(model, torch.nn.Module) else model)
         by_name = set(names) <= set(own) and list(names) != own[: len(names)]
         self._module: Any = model if is_module and not by_name else _Call(model, names, by_name)
         self._devices = [x.device if isinstance(x, torch.Tensor) else "cpu" for x in examples]
+        device = next((str(x) for x in self._devices if str(x) != "cpu"), "cpu")
+        self._settings, self._arithmetic = CallersSettings.of_this_thread(device), arithmetic
 
     def run(self, inputs: Sequence[Array], move: Move | None = None) -> list[Array]:
         returned = self._returned(inputs, move)
@@ -78,7 +86,7 @@ class TorchModel:
     def _returned(self, inputs: Sequence[Array], move: Move | None = None) -> Any:
         with self._evaluating(), torch.no_grad(), reference_run("float64", move):
             if move is None:
-                return self._module(*self._tensors(inputs))
+                return self._settings.with_autocast(self._module)(*self._tensors(inputs))
             weights = {
                 name: to_torch(moved(to_numpy(weight))).to(weight.device)
                 for name, weight in self._module.named_parameters()
@@ -101,7 +109,8 @@ class TorchModel:
         with contextlib.suppress(NotImplementedError):  # An exported program has only one mode.
             self._module.eval()
         try:
-            yield
+            with declared_arithmetic(self._arithmetic), self._settings.applied():
+                yield
         finally:
             for module, training in modes.items():
                 module.training = training

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from opconform._spec import NotRun
+from opconform._spec.errors import past_refusing
 from opconform._torch_private import TorchDispatchMode, import_compiler, tree_leaves
 
 import_compiler()  # Slow, so before any worker is forked.
@@ -18,7 +19,8 @@ def check_registration(forward: Callable[[], object]) -> NotRun | None:
     with _CustomCalls() as recorded:
         forward()
     for operator, args, kwargs in recorded.calls:
-        torch.library.opcheck(operator, args, kwargs, **_tolerances(operator, args, kwargs))
+        with past_refusing():
+            torch.library.opcheck(operator, args, kwargs, **_tolerances(operator, args, kwargs))
     reason = "it calls no operator registered with torch.library"
     return None if recorded.calls else NotRun("unsupported", reason)
 
@@ -26,7 +28,7 @@ def check_registration(forward: Callable[[], object]) -> NotRun | None:
 def _tolerances(operator: Any, args: Any, kwargs: Any) -> dict[str, Any]:
     """opcheck compares two runs. On a GPU their atomic sums differ, by the size of their terms."""
     tensors = [x for x in tree_leaves((args, kwargs)) if torch.is_tensor(x)]
-    if not any(x.is_cuda for x in tensors):
+    if not any(not x.is_cpu for x in tensors):
         return {}
     with torch.enable_grad():
         results = [x for x in tree_leaves(operator(*args, **kwargs)) if torch.is_tensor(x)]

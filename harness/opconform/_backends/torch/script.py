@@ -9,13 +9,19 @@ from opconform._backends.native import NativeLibrary
 from opconform._spec import Array, Case, Operator, Verdict, cast, dtype_name, widen
 from opconform._spec.requests import Invalid, asks_only_for
 
+from .placement import Placement
 from .source import NoSource, Source
 
 KERNEL = "kernel_under_test"
 
 
 def torch_script(
-    call: object, op: Operator, case: Case, verdict: Verdict, device: str, plugins: Sequence[str]
+    call: object,
+    op: Operator,
+    case: Case,
+    verdict: Verdict,
+    placement: Placement,
+    plugins: Sequence[str],
 ) -> str | None:
     """None where a script would not show the failure, or the kernel cannot be written down."""
     if case.history or not asks_only_for(case, Invalid) or (case.stored and case.stored.atol):
@@ -31,7 +37,7 @@ def torch_script(
         imports, definitions = source.imports, source.definitions
     body = [
         "tensors = {",
-        *(f"    {name!r}: {_tensor(case, name, device)}," for name in case.tensors),
+        *(f"    {name!r}: {_tensor(case, name, placement.of(name))}," for name in case.tensors),
         "}",
         *_call_lines(op, case),
         *_verdict_lines(op, case, verdict),

@@ -14,6 +14,9 @@ DELAY_CYCLES = 50_000_000  # About 30 ms, which is long enough for the kernel to
 @contextmanager
 def behind_a_slow_producer(buffers: Sequence[torch.Tensor]) -> Iterator[None]:
     """The body runs on a side stream. Work that it puts on any other finds zeros in the buffers."""
+    if not buffers:  # All of the inputs are updated in place.
+        yield
+        return
     contents = [buffer.clone() for buffer in buffers]
     for buffer in buffers:
         buffer.zero_()

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from opconform._torch_private import filling_empty_tensors
-
-from .example import Example, Hints, Reference, same_results
+from .example import Example, Hints
+from .reference import Reference, same_results
 
 NONSENSE = "no_such_option"
 
@@ -22,16 +21,11 @@ def other_values(name: str, call: Example, reference: Reference, hints: Hints) -
         return []
 
     def results(value: Any) -> Any:
-        changed = call.with_attrs({name: value})
-        with filling_empty_tensors():  # An unknown mode may leave the result unwritten.
-            found, inputs = reference.run(changed)
-        kept = (x for x in call.present if x not in hints.updated)
+        found = reference.pure_results(call.with_attrs({name: value}), hints.updated)
         is_alike = (
             found is not None
             and [x.dtype for x in found] == [x.dtype for x in usual]
             and not any(np.isnan(x).all() > np.isnan(y).all() for x, y in zip(found, usual))
-            and all(np.array_equal(inputs[x], call.present[x], equal_nan=True) for x in kept)  # type: ignore[arg-type]
-            and same_results(found, reference.results(changed))  # Or it draws random numbers.
         )
         return found if is_alike else None
 

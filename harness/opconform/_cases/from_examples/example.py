@@ -1,12 +1,12 @@
 """An example call, and trying its reference on others."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from opconform._spec import Array, InvalidInput, widen
+from opconform._spec import Array
 
 
 class Place(NamedTuple):
@@ -21,7 +21,7 @@ Sizes = Mapping[Place, int]
 
 @dataclass(frozen=True, eq=False)
 class Example:
-    """One call, as flat arguments by name. Floats are float64, and an absent input is None."""
+    """One call, as flat arguments by name. An absent input is None."""
 
     inputs: Mapping[str, Array | None]
     attrs: Mapping[str, Any]
@@ -73,43 +73,7 @@ class Hints:
     unread: Collection[str] = ()  # Inputs whose contents the reference ignores.
     updated: Collection[str] = ()
     words: Mapping[str, Sequence[str]] = field(default_factory=dict)  # To try for a string.
-
-
-class OutOfTime(Exception):
-    """The reference is too slow to be studied."""
-
-
-@dataclass(frozen=True)
-class Reference:
-    """A reference that raises InvalidInput for whatever it does not take."""
-
-    function: Callable[..., Any]
-    is_late: Callable[[], bool] = lambda: False
-
-    def results(self, call: Example) -> list[Array] | None:
-        """None where it refuses the call."""
-        return self.run(call)[0]
-
-    def run(self, call: Example) -> tuple[list[Array] | None, dict[str, Array | None]]:
-        """Also gives the inputs as it has left them."""
-        if self.is_late():
-            raise OutOfTime
-        inputs = {name: x if x is None else x.copy() for name, x in call.inputs.items()}
-        try:
-            with np.errstate(all="ignore"):
-                returned = self.function(*inputs.values(), **call.attrs)
-        except InvalidInput:
-            return None, inputs
-        return [widen(np.asarray(x)) for x in returned], inputs
-
-
-def same_results(some: Sequence[Array] | None, others: Sequence[Array] | None) -> bool:
-    """Two refusals are the same too."""
-    if some is None or others is None:
-        return some is others
-    return len(some) == len(others) and all(
-        np.array_equal(x, y, equal_nan=True) for x, y in zip(some, others)
-    )
+    gradients: bool = True  # Whether the backward pass is run too.
 
 
 def stretched(array: Array, shape: Sequence[int]) -> Array:

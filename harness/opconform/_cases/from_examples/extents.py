@@ -5,6 +5,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
+from random import Random
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from opconform._spec import Array
 from opconform._verdict import Work
 
 from ..draw import Draw
+from ..hypothesis_engine import Choices
 from .example import Place, Sizes
 from .ties import Tie
 
@@ -38,22 +40,26 @@ class Extents:
         given: Sizes,
         ties: Sequence[Tie],
         accepts: Callable[[Sizes], bool],
-        measure: Callable[[Sizes], Work],
         budget: float,
         only_grows: bool,
     ) -> None:
-        """`budget` is the work of a whole run."""
+        """`budget` is the work of a whole run. Nothing can be drawn before `measure`."""
         self.ties, self._given, self._accepts, self._budget = ties, given, accepts, budget
         self._small: Counts = {tie: tie.given for tie in ties}
         self._make_small(only_grows)
-        self._base = measure(self.sizes(self._small))
-        self._carried: dict[Tie, Tie] = {}  # A tie that must stay as long as another.
-        self._most: dict[Tie, float] = dict.fromkeys(ties, math.inf)
-        self._growth: dict[Tie, dict[int, Work]] = {t: {self._small[t]: self._base} for t in ties}
         self._large_work = min(budget / (1.5 * len(ties) + 2), MOST_WORK)
-        for tie in ties:
-            self._climb(tie, measure)
-        self._usual_work = max(budget / 150, 1.5 * self._base.total)
+
+    def measure(self, work_at: Callable[[Sizes], Work | None]) -> None:
+        self._base = work_at(self.sizes(self._small)) or Work().add_steps(1)
+        self._carried: dict[Tie, Tie] = {}  # A tie that must stay as long as another.
+        self._most: dict[Tie, float] = dict.fromkeys(self.ties, math.inf)
+        self._table = self._base.table()
+        # For each tie and count, how many times as large each size of the base's table becomes.
+        self._growth = {tie: {self._small[tie]: np.ones(self._table.shape)} for tie in self.ties}
+        self._factor = functools.cache(self._factor_of)
+        for tie in self.ties:
+            self._climb(tie, work_at)
+        self._usual_work = max(self._budget / 150, 1.5 * self._base.total())
         self._long = self._corners([USUAL_BAND])
         self._very_long = self._corners([band for band in BANDS if band != USUAL_BAND])
 
@@ -84,6 +90,36 @@ class Extents:
             second = draw.choice(*self.ties)
             counts[second] = max(_count(second, draw.choice(*BANDS[USUAL_BAND])), second.least)
         return self._within_budget(counts | long, long)
+
+    def draw_among(self, draw: Draw, shapes: int, seed: int) -> Counts:
+        """As `draw`, but one shape for each corner and only so many others."""
+        corners = ["size_one_axis", *self._long, *self._very_long] if self.ties else []
+        corner = draw.one_corner(*corners, chance=0.2) if corners else None
+        random = Random(f"{seed} {corner or draw.integer(0, shapes - 1)}")
+        return self.draw(Draw(Choices.following(random), draw.dtype, corner))
+
+    def within(self, counts: Counts, taken: Mapping[Tie, Sequence[int]]) -> Counts:
+        """The nearest counts among those that a kernel takes. Small ones go by their order."""
+
+        def nearest(tie: Tie, count: int) -> int:
+            options = taken.get(tie, [count])
+            if count not in options and count < tie.least + LARGEST_USUAL:
+                return options[(count - tie.least) % len(options)]
+            return min(options, key=lambda option: abs(math.log(option / count)))
+
+        found = {tie: nearest(tie, count) for tie, count in counts.items()}
+        least = {tie: taken.get(tie, [self._small[tie]])[0] for tie in counts}
+        long = {tie: n for tie, n in found.items() if counts[tie] >= tie.least + LARGEST_USUAL}
+        allowed = max(self._usual_work, 4 * self._work(least), self._large_work * bool(long))
+        while self._work(found) > allowed and (over := [x for x in found if found[x] > least[x]]):
+            tie = max(over, key=lambda tie: (tie not in long, found[tie] / least[tie]))
+            lower = [n for n in taken.get(tie, [found[tie] // 2]) if n < found[tie]]
+            found[tie] = max([least[tie], *lower])
+        return found
+
+    def affords_beside(self, base: Counts, tie: Tie, count: int) -> bool:
+        allowed = max(self._large_work, 3 * self._work(base) if count <= 3 * base[tie] else 0)
+        return tie.least <= count <= self._most[tie] and self._work(base | {tie: count}) <= allowed
 
     def _draw_long(self, draw: Draw, corners: Corners, chance: float) -> Counts:
         if not corners or not (corner := draw.one_corner(*corners, chance=chance)):
@@ -118,11 +154,21 @@ class Extents:
         return counts
 
     def _work(self, counts: Counts) -> float:
-        """A guess that multiplies each tie's own growth, and so errs on the high side."""
-        total = base = np.maximum(self._base, 1.0)
+        """Each size of a step is a product of extents, so the ties' own growths multiply."""
+        table = self._table
         for tie, count in counts.items():
-            total = total * _extrapolated(tuple(self._growth[tie].items()), count) / base
-        return Work(*total).total
+            table = table * self._factor(tie, count)
+        return self._base.total(table)
+
+    def _factor_of(self, tie: Tie, count: int) -> Array:
+        """By a power law through the nearest two counts that were measured."""
+        growth = self._growth[tie]
+        if len(growth) == 1:
+            return np.asarray(max(count / self._small[tie], 1))
+        pairs = list(itertools.pairwise(growth))
+        low, high = next((pair for pair in pairs if count <= pair[1]), pairs[-1])
+        power = np.log(np.maximum(growth[high] / growth[low], 1)) / math.log(high / low)
+        return np.asarray(growth[low] * (max(count, self._small[tie]) / low) ** power)
 
     def _make_small(self, only_grows: bool) -> None:
         def first_taken(tie: Tie, counts: Sequence[int]) -> int:
@@ -139,7 +185,7 @@ class Extents:
         for tie in (tie for tie in self.ties if tie.given == 1):
             self._small[tie] = first_taken(tie, [2])
 
-    def _climb(self, tie: Tie, measure: Callable[[Sizes], Work]) -> None:
+    def _climb(self, tie: Tie, work_at: Callable[[Sizes], Work | None]) -> None:
         growth = self._growth[tie]
         for rung in RUNGS:
             count = max(_count(tie, rung), 2 * max(growth))
@@ -149,8 +195,10 @@ class Extents:
             with contextlib.suppress(StopIteration):
                 other = next(x for x in known if self._accepts(self._beside(tie, count, x)))
                 self._carried |= {} if other is tie else {tie: other}
-                growth[count] = measure(self._beside(tie, count, other))
-                continue
+                if work := work_at(self._beside(tie, count, other)):
+                    growth[count] = self._base.table(work) / self._table
+                    self._factor.cache_clear()
+                    continue
             self._most[tie] = max(*growth, tie.given + 2)
             return
 
@@ -161,17 +209,3 @@ class Extents:
 
 def _count(tie: Tie, extent: int) -> int:
     return -(-extent // tie.unit)
-
-
-@functools.lru_cache(4096)
-def _extrapolated(points: Sequence[tuple[int, Work]], count: int) -> Array:
-    """A polynomial of degree 2 at most through the last points, and straight lines before them."""
-    counts, works = np.array([n for n, _ in points], float), np.maximum([x for _, x in points], 1.0)
-    if len(counts) == 1:
-        return np.asarray(works[0] * max(count / counts[0], 1))
-    if count <= counts[-1]:
-        return np.array([np.interp(count, counts, column) for column in works.T])
-    slopes = np.diff(works, axis=0) / np.diff(counts)[:, None]
-    bend = (slopes[-1] - slopes[-2]) / (counts[-1] - counts[-3]) if len(counts) > 2 else 0
-    rise = np.maximum(slopes[-1], 0) + np.maximum(bend, 0) * (count - counts[-2])
-    return np.asarray(works[-1] + rise * (count - counts[-1]))

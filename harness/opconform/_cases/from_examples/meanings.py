@@ -9,8 +9,9 @@ import numpy as np
 from opconform._spec import Array, widen
 
 from .contents import Contents, Mask, is_binary
-from .example import Example, Place, Reference, same_results
+from .example import Example, Place
 from .integers import Indices, Quantised, Segments
+from .reference import Reference, same_results
 
 SPECIAL_VALUES = (-100, -1)
 BY_CHANCE = 0.05  # What is less likely than this was meant.

@@ -1,21 +1,22 @@
 """All that the reference shows about one example: what its inputs hold, and what may change."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from opconform._spec import Array, InvalidInput, is_float
-from opconform._verdict import Work, count_work
+from opconform._spec import Array, InvalidInput, is_float, widen
+from opconform._verdict import Work
 
 from .attributes import other_values
 from .contents import Contents, Unread, real_contents
-from .example import Example, Hints, Place, Reference, Sizes
+from .example import Example, Hints, Place, Sizes
 from .extents import Extents
 from .integers import Indices, Segments
 from .meanings import integer_contents
+from .reference import Reference
 from .ties import Shapes, Tie, TieFinder
 
 # An example whose extents cannot shrink below this many elements is only run as it is.
@@ -23,26 +24,48 @@ LARGEST_VARIED = 2**22
 
 
 class Study:
-    """Until `learn` has run, nothing changes but the floats."""
+    """What the reference shows about an example: which extents, attributes and integers vary."""
 
     def __init__(self, example: Example, reference: Reference, hints: Hints, budget: float) -> None:
-        self.example, self._reference, self._hints, self._budget = example, reference, hints, budget
-        self._usual = [_kinds(x) for x in reference.results(example) or ()]
+        self.example, self._reference, self._hints = example, reference, hints
+        self._usual = [x.oddities for x in reference.sketches(example) or ()]
         self.contents = {name: self._contents(name, x) for name, x in example.present.items()}
-        self.extents = Extents(example.sizes, [], self._accepts, self._measure, budget, False)
-        self.attributes: dict[str, list[Any]] = {}
         self.leading: list[str] = []  # The inputs that gain or lose an axis together.
         self.rank_changes: list[int] = []
+        integers = [n for n, x in example.present.items() if not is_float(x)]
+        integers = [name for name in integers if name not in (*hints.fixed_values, *hints.unread)]
+        writes = bool(integers) and (bool(hints.updated) or reference.writes_at_indices(example))
+        found = {name: integer_contents(name, example, reference, writes) for name in integers}
+        self.contents |= found
 
-    def learn(self, reference: Reference) -> None:
-        """Raises OutOfTime as the reference does, and then has changed nothing."""
-        before, self._reference = dict(vars(self)), reference
-        try:
-            self._learn()
-        except BaseException:
-            vars(self).update(before)
-            raise
-        self._reference = before["_reference"]
+        free = [place for place in example.sizes if not self.why_fixed(place)]
+        finder = TieFinder(example.sizes, example.axes, free, self._result_shapes)
+        ties = finder.find(self._scratch_extents)
+        only_grows = any(isinstance(x, Indices) and x.has_hidden_limit for x in found.values())
+        self.extents = Extents(example.sizes, ties, self._accepts, budget, only_grows)
+        self.count_work(lambda call: 0)
+
+        # Neither so small that an attribute has no effect, nor as large as the example may be.
+        sizes = self.extents.sizes({tie: min(tie.given, max(tie.least, 5)) for tie in ties})
+        small = self.plain_if_affordable(sizes)
+        self.small = small = small if small and self.is_valid(small) else example
+        self.attributes: dict[str, list[Any]] = {
+            name: other_values(name, small, reference, hints)
+            for name in example.attrs
+            if name not in (*hints.fixed_values, *self.sizing_attributes)
+        }
+        self._learn_ranks(small)
+
+    def count_work(self, kernel_steps: Callable[[Example], int]) -> None:
+        """Measures how the reference's work grows, with any steps that the kernel adds."""
+
+        def measure(sizes: Sizes) -> Work | None:
+            is_given = sizes == self.example.sizes
+            call = self.example if is_given else self.plain_if_affordable(sizes) or self.example
+            work = self._reference.work(call, self._hints.gradients)
+            return work and work.add_steps(kernel_steps(call))
+
+        self.extents.measure(measure)
 
     def at(self, sizes: Sizes, inputs: Mapping[str, Array]) -> Example:
         """The call with these inputs, and these sizes in its attributes."""
@@ -63,14 +86,14 @@ class Study:
 
     def is_valid(self, call: Example, largest: float = math.inf) -> bool:
         """The reference takes it, and is finite and below `largest` wherever the example's is."""
-        return self._valid_results(call, largest) is not None
+        return self._valid_shapes(call, largest) is not None
 
-    def _valid_results(self, call: Example, largest: float = math.inf) -> Sequence[Array] | None:
-        results = self._reference.results(call)
+    def _valid_shapes(self, call: Example, largest: float = math.inf) -> Shapes | None:
+        results = self._reference.sketches(call, largest)
         if results is None or len(results) != len(self._usual):
             return None
-        is_usual = all(_kinds(x, largest) <= usual for x, usual in zip(results, self._usual))
-        return results if is_usual else None
+        is_usual = all(x.oddities <= usual for x, usual in zip(results, self._usual))
+        return [x.shape for x in results] if is_usual else None
 
     def with_rank(self, call: Example, change: int, extent: int = 1) -> Example:
         """Splits an axis of this extent off the leading inputs, or drops their first."""
@@ -103,36 +126,12 @@ class Study:
         return {n for x, n in self.example.axes.items() if self._is_scratch(x.name) and n > 1}
 
     def _contents(self, name: str, array: Array) -> Contents:
+        array = widen(array) if is_float(array) else array
         if name in self._hints.fixed_values:
             return Contents(name, array)
         if name in self._hints.unread:
             return Unread(name, array)
         return real_contents(name, array) if is_float(array) else Contents(name, array)
-
-    def _learn(self) -> None:
-        example, hints, reference = self.example, self._hints, self._reference
-        integers = [n for n, x in example.present.items() if not is_float(x)]
-        integers = [name for name in integers if name not in (*hints.fixed_values, *hints.unread)]
-        writes = bool(integers) and (bool(hints.updated) or self._scatters())
-        found = {name: integer_contents(name, example, reference, writes) for name in integers}
-        self.contents = self.contents | found
-        free = [place for place in example.sizes if not self.why_fixed(place)]
-        finder = TieFinder(example.sizes, example.axes, free, self._result_shapes)
-        ties = finder.find(self._scratch_extents)
-        only_grows = any(isinstance(x, Indices) and x.has_hidden_limit for x in found.values())
-        self.extents = Extents(
-            example.sizes, ties, self._accepts, self._measure, self._budget, only_grows
-        )
-        # Neither so small that an attribute has no effect, nor as large as the example may be.
-        sizes = self.extents.sizes({tie: min(tie.given, max(tie.least, 5)) for tie in ties})
-        small = self._plain_if_affordable(sizes)
-        small = small if small and self.is_valid(small) else example
-        self.attributes = {
-            name: other_values(name, small, reference, hints)
-            for name in example.attrs
-            if name not in (*hints.fixed_values, *self.sizing_attributes)
-        }
-        self._learn_ranks(small)
 
     @property
     def sizing_attributes(self) -> set[str]:
@@ -147,11 +146,6 @@ class Study:
         attrs = self.example.attrs
         special = {name for name in attrs if type(attrs[name]) is int and attrs[name] in specials}
         return ({place.name for place in places} & attrs.keys()) | special
-
-    def _scatters(self) -> bool:
-        from .writes import writes_at_indices
-
-        return writes_at_indices(self._reference, self.example)
 
     def _learn_ranks(self, call: Example) -> None:
         tie, first = self.leading_tie, next(iter(call.present.values()))
@@ -172,7 +166,7 @@ class Study:
             if old and new and len(old) == len(new) and all(map(_have_same_values, old, new)):
                 yield change
 
-    def _plain_if_affordable(self, sizes: Sizes) -> Example | None:
+    def plain_if_affordable(self, sizes: Sizes) -> Example | None:
         def elements(sizes: Sizes) -> int:
             return sum(math.prod(self.shape(name, sizes)) for name in self.contents)
 
@@ -184,33 +178,12 @@ class Study:
             return None
 
     def _result_shapes(self, sizes: Sizes) -> Shapes | None:
-        call = self._plain_if_affordable(sizes)
-        results = self._valid_results(call) if call else None
-        return None if results is None else [x.shape for x in results]
+        call = self.plain_if_affordable(sizes)
+        return self._valid_shapes(call) if call else None
 
     def _accepts(self, sizes: Sizes) -> bool:
         return self._result_shapes(sizes) is not None
 
-    def _measure(self, sizes: Sizes) -> Work:
-        try:
-            call = (
-                self.example
-                if sizes == self.example.sizes
-                else self.plain(sizes, np.random.default_rng(0))
-            )
-        except InvalidInput:
-            call = self.example
-        return count_work(self._reference.function, list(call.inputs.values()), call.attrs)
-
 
 def _have_same_values(x: Array, y: Array) -> bool:
     return x.size == y.size and np.allclose(x.ravel(), y.ravel(), equal_nan=True)
-
-
-def _kinds(result: Array, largest: float = math.inf) -> set[str]:
-    """Of the values in a result that are not ordinary numbers."""
-    if not is_float(result) or (np.abs(result) < largest).all():
-        return set()
-    finite = np.isfinite(result)
-    too_large = {"too large"} if (np.abs(result[finite]) >= largest).any() else set()
-    return too_large | set(map(str, np.unique(result[~finite])))

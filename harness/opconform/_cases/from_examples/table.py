@@ -2,12 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
+from opconform._spec.coverage import Call
+
 from .example import Example, Place
 from .study import Study
 
 
-def table(studies: Sequence[Study], tried: Sequence[Example]) -> str:
-    """The ranges are those of the calls that were `tried`, which need hold only shapes."""
+def table(studies: Sequence[Study], compared: Sequence[Call]) -> str:
+    """The ranges are those of the calls that were compared."""
+    tried = [
+        Example(
+            {name: np.broadcast_to(0, shape) for name, shape in call.shapes.items()}, call.attrs
+        )
+        for call in {repr(call): call for call in compared}.values()
+    ]
     lines = []
     for number, study in enumerate(studies):
         rows = list(

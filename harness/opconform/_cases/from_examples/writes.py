@@ -1,21 +1,16 @@
 """Whether a reference writes at indices, so that a repeated index has no one right result."""
 
+from collections.abc import Callable
 from typing import Any
 
-from opconform._spec.torch_reference import TorchReference
 from opconform._torch_private import PlainDispatchMode
-
-from .example import Example, Reference
 
 WRITES = ("scatter", "index_copy", "index_put", "put", "max_unpool2d", "max_unpool3d")
 
 
-def writes_at_indices(reference: Reference, call: Example) -> bool:
-    """A numpy reference cannot be watched, so it may."""
-    if not isinstance(reference.function, TorchReference):
-        return True
+def writes_at_indices(run: Callable[[], object]) -> bool:
     with _Watch() as watch:  # type: ignore[no-untyped-call]
-        reference.results(call)
+        run()
     return watch.has_written
 
 

@@ -41,7 +41,6 @@ _ALL = (
         every_fourth,
         optional=True,
         one_dtype=True,
-        nightly_only=True,
     ),
 )
 CHECKS = {check.name: check for check in _ALL}

@@ -35,7 +35,7 @@ class Check:
     patience: float = 1  # Multiplies the time limit of a case.
     # A few more cases, too slow to waste: they are chosen among those that the backend claims.
     costly: Callable[[Corpus, Callable[[Case], bool]], Iterable[Case]] = lambda corpus, claims: ()
-    nightly_only: bool = False
+    has_hints: bool = True  # Whether its failed cases can be changed, to find out more.
     only_by_name: bool = False  # Whether it runs only where it is asked for.
     # A further test of the results, given the backend's name. It gives what is wrong, or None.
     review: Callable[[str, Case, Results], str | None] = lambda backend, case, got: None

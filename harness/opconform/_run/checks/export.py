@@ -11,7 +11,6 @@ from opconform._cases.variations import SHAPE_CHANGES, with_other_shapes
 from opconform._run.registry import load_registry
 from opconform._spec import Case, Export, KnownFailure, Operator
 from opconform._spec.dtypes import FLOAT8, dtype_name
-from opconform._verdict import is_valid
 
 from .check import Check
 
@@ -34,7 +33,7 @@ def for_legacy_exporter(corpus: Corpus, case: Case) -> Case:
     other = with_other_shapes(
         corpus, case, SHAPE_CHANGES, lambda other: set(weights) <= set(_same_shape(case, other))
     )
-    return _exported(corpus.op, case, other, weights, request)
+    return _exported(corpus, case, other, weights, request)
 
 
 def for_dynamo_exporter(corpus: Corpus, claims: Callable[[Case], bool]) -> Iterable[Case]:
@@ -55,7 +54,7 @@ def _for_dynamo(
 ) -> Case | None:
     def paired(other: Case | None) -> Case | None:
         weights = _same_shape(case, other) if with_weights else []
-        exported = _exported(corpus.op, case, other, weights, request)
+        exported = _exported(corpus, case, other, weights, request)
         usable = all(map(claims, exported.history)) and not _runtime_fault(
             corpus.op, exported.history
         )
@@ -72,12 +71,12 @@ def _same_shape(case: Case, other: Case | None) -> list[str]:
 
 
 def _exported(
-    op: Operator, case: Case, other: Case | None, weights: Sequence[str], request: Export
+    corpus: Corpus, case: Case, other: Case | None, weights: Sequence[str], request: Export
 ) -> Case:
     """`weights` go into the model as initializers, so the other case must share their values."""
     if other and weights:
         shared = replace(other.with_values(**{name: case[name] for name in weights}), exact=False)
-        other, weights = (shared, weights) if is_valid(op, shared) else (other, [])
+        other, weights = (shared, weights) if corpus.judge.is_valid(shared) else (other, [])
     steps = [case, other] if other else [case]
     changing = {
         name: np.flatnonzero(np.not_equal(x.shape, steps[-1][name].shape)).tolist()
@@ -87,7 +86,7 @@ def _exported(
         request,
         initializers=list(weights),
         dynamic_axes={name: axes for name, axes in changing.items() if axes},
-        runtime_fault=_runtime_fault(op, steps),
+        runtime_fault=_runtime_fault(corpus.op, steps),
     )
     return replace(request.on(case), history=tuple(map(request.on, steps)))
 

@@ -10,7 +10,6 @@ import numpy as np
 from opconform._cases.corpus import Corpus
 from opconform._spec import Case, DescriptionError, Invalid, Operator, describe_error
 from opconform._spec.dtypes import dtype_name, finfo, is_float
-from opconform._verdict import is_valid
 
 from .check import Check
 
@@ -31,13 +30,15 @@ def _invalid_cases(corpus: Corpus) -> Iterator[Case]:
     count = 1 if corpus.in_families else BASES
     for name, changes in op.invalid.items():
         tried = (_changed(op, base, name, changes) for base in bases)
-        found = list(itertools.islice((case for case in tried if not is_valid(op, case)), count))
+        found = list(
+            itertools.islice((case for case in tried if not corpus.judge.is_valid(case)), count)
+        )
         if not found:
             raise DescriptionError(op.name, f"its reference accepts the invalid input {name}")
         yield from found
     for name, changes in _malformed(op, bases[0]).items():
         case = _changed(op, bases[0], name, changes)
-        if _is_rejected(op, case):
+        if _is_rejected(corpus, case):
             yield case
     for base in bases[:count]:
         yield from _wild(corpus, base)
@@ -69,9 +70,9 @@ def _malformed(op: Operator, base: Case) -> dict[str, Mapping[str, Any]]:
     return changes
 
 
-def _is_rejected(op: Operator, case: Case) -> bool:
+def _is_rejected(corpus: Corpus, case: Case) -> bool:
     try:
-        return not is_valid(op, case)
+        return not corpus.judge.is_valid(case)
     except DescriptionError:
         return False  # It stumbled, which says nothing of the specification.
 

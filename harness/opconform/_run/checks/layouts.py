@@ -1,16 +1,20 @@
 """The layouts check: tensors that are not contiguous."""
 
+import itertools
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from opconform._backends.buffers import place
 from opconform._cases.corpus import Corpus
-from opconform._spec import Array, Case, Inferred, InvalidInput, Operator, widen
+from opconform._spec import Array, Case, InvalidInput, Operator, widen
 from opconform._spec.case import LATER_COTANGENT
 from opconform._spec.requests import LAYOUTS
 
 from .check import Check
+
+COMPILED_STEP = 3  # A kernel that compiles for each layout gets one case of so many.
 
 
 def with_layouts(corpus: Corpus, case: Case) -> Case:
@@ -35,7 +39,7 @@ def _constant_along_an_axis(
     axes = [axis for axis, extent in enumerate(tensor.shape) if extent > 1]
     if not axes or not tensor.size or name in corpus.op.output_dtypes(case):
         return None
-    if isinstance(corpus.op, Inferred) and name in corpus.op.structured_inputs:
+    if name in corpus.op.structured_inputs:
         return None
     axis = axes[rng.integers(len(axes))]
     # Integers may be the extents of an output, which must not grow without bounds.
@@ -52,8 +56,7 @@ def _constant_along_an_axis(
     changed = replace(case.with_values(**{name: constant}), exact=False)
     try:
         new, old = (
-            [(x.shape, np.isfinite(x).all()) for x in corpus.oracle.outputs(c)]
-            for c in (changed, case)
+            [(x.shape, x.is_finite) for x in corpus.judge.outlines(c)] for c in (changed, case)
         )
     except InvalidInput:
         return None
@@ -73,4 +76,10 @@ def refuses_layouts(op: Operator, case: Case) -> bool:
     return False
 
 
-LAYOUTS_CHECK = Check("layouts", with_layouts, optional=True)
+def _affordable(corpus: Corpus) -> Iterable[Case]:
+    cost = corpus.op.guesses and corpus.op.guesses.cost
+    step = COMPILED_STEP if cost and cost.compiles_for_layouts else 1
+    return itertools.islice(corpus.generated(), 0, None, step)
+
+
+LAYOUTS_CHECK = Check("layouts", with_layouts, _affordable, optional=True)

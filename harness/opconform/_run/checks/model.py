@@ -30,7 +30,9 @@ class ModelCheck:
 
     @property
     def check(self) -> Check:
-        return Check("export", patience=PATIENCE, review=self._review, repro=self.repro)
+        return Check(
+            "export", patience=PATIENCE, has_hints=False, review=self._review, repro=self.repro
+        )
 
     def artefacts(self) -> dict[str, bytes]:
         files = {"model.onnx": data} if (data := self.model.SerializeToString()) else {}

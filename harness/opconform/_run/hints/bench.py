@@ -1,20 +1,20 @@
-"""Running changed copies of a failed case, for a few seconds."""
+"""Running changed copies of a failed case, within a budget of calls."""
 
 import itertools
-import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from opconform._cases.corpus import Corpus
-from opconform._process import Worker
 from opconform._spec import Array, Case, InvalidInput, NotRun, UsageError, Verdict
 
+from ..budget import Budget, Spent
 from ..checks import Check
+from ..runtime import Runtime
 from ..subject import Subject
 
-SECONDS, SAMPLE_SECONDS = 5, 2
+CALLS = 500
 SAMPLE_CASES, LARGEST_SAMPLED = 64, 2**15
 RUNS = 4  # With few reruns, a verdict errs towards failing. A hint rests on passes.
 
@@ -33,13 +33,13 @@ class Hint:
 
 
 class Bench:
-    """Once its time is up, no case passes or fails, so nothing more is claimed."""
+    """Once its budget is spent, no case passes or fails, so nothing more is claimed."""
 
     def __init__(
-        self, subject: Subject, check: Check, corpus: Corpus, worker: Worker, symptom: str
+        self, subject: Subject, check: Check, corpus: Corpus, runtime: Runtime, symptom: str
     ) -> None:
-        self.subject, self._check, self._corpus, self._worker = subject, check, corpus, worker
-        self._symptom, self._deadline = symptom, time.monotonic() + SECONDS
+        self.subject, self._check, self.corpus, self._runtime = subject, check, corpus, runtime
+        self._symptom, self._budget = symptom, Budget(CALLS, subject.op)
 
     def passes(self, case: Case | None) -> bool:
         return self._is_a_pass(case, self._verdict(case))
@@ -73,11 +73,9 @@ class Bench:
     @cached_property
     def sample(self) -> tuple[list[Case], list[Failed]]:
         """The check's own cases that pass, and those that fail alike. They can refute a hint."""
-        passed, failed, end = [], [], time.monotonic() + SAMPLE_SECONDS
-        cases = self.subject.cases(self._check, self._corpus)
+        passed, failed = [], []
+        cases = self.subject.cases(self._check, self.corpus)
         for case in itertools.islice(cases, SAMPLE_CASES):
-            if time.monotonic() > end:
-                break
             if case.size <= LARGEST_SAMPLED and (verdict := self._verdict(case)):
                 passed += [case] * (verdict.telling and not verdict.problem)
                 failed += [Failed(case, verdict)] * self._is_alike(verdict)
@@ -89,21 +87,22 @@ class Bench:
         """None if the reference forbids it."""
         new = replace(case, inputs={**case.inputs, **inputs}, attrs={**case.attrs, **attrs})
         try:
-            shapes = [[x.shape for x in self._corpus.oracle.outputs(c)] for c in (case, new)]
+            shapes = [[x.shape for x in self.corpus.judge.outlines(c)] for c in (case, new)]
         except (InvalidInput, UsageError):
             return None
         if case.cotangent is None or shapes[0] == shapes[1]:
             return new
         if any(case.layouts.get(name) == "broadcast" for name in case.cotangent_tensors):
             return None  # A new cotangent could not have that layout.
-        return self._corpus.with_cotangent(new, list(case.later_cotangents))
+        return self.corpus.with_cotangent(new, list(case.later_cotangents))
 
     def passes_in(self, dtype: str, case: Case) -> bool:
         subject = replace(self.subject, dtype=dtype)
         if dtype not in subject.op.dtypes or subject.why_unsupported(self._check):
             return False
-        other = Bench(subject, self._check, Corpus(subject.op, dtype, 0, 0), self._worker, "")
-        other._deadline = self._deadline
+        corpus = Corpus(subject.op, dtype, 0, 0, judge=self.corpus.judge)
+        other = Bench(subject, self._check, corpus, self._runtime, "")
+        other._budget = self._budget
         wide = subject.op.case(dtype, **case.inputs, **case.attrs)
         dtypes = subject.op.output_dtypes(wide)
         given = subject.op.cotangents(case)
@@ -116,18 +115,22 @@ class Bench:
         """Not where every result is 0, since that hides most faults."""
         if case is None or verdict is None or verdict.problem or not verdict.telling:
             return False
-        return any(x.any() for x in self._corpus.oracle.outputs(case))
+        return not all(x.is_zero for x in self.corpus.judge.outlines(case))
 
     def _is_alike(self, verdict: Verdict | None) -> bool:
         return bool(verdict and verdict.problem and verdict.symptom == self._symptom)
 
     def _verdict(self, case: Case | None) -> Verdict | None:
-        if case is None or time.monotonic() > self._deadline:
+        if case is None:
             return None
         try:
             if not self.subject.claims(case):
                 return None
-            found = self.subject.attempt(self._check, case, self._worker, self._corpus.oracle, RUNS)
-        except (InvalidInput, UsageError):  # The description was not written for such a case.
+            self._budget.spend(case)
+            found = self.subject.attempt(self._check, case, self._runtime, self.corpus.judge, RUNS)
+        except (InvalidInput, UsageError, Spent):  # The first two: it is outside the description.
             return None
-        return None if isinstance(found, NotRun) else found
+        if isinstance(found, NotRun):
+            return None
+        self._budget.note(found)
+        return found

@@ -11,7 +11,6 @@ from opconform._spec import (
     Guarded,
     Invalid,
     InvalidInput,
-    Model,
     UsageError,
     dtype_name,
     widen,
@@ -41,7 +40,7 @@ SEEN_CASES = 10
 def find_hints(bench: Bench, small: Failed, found: Failed, may_run: bool) -> list[Hint]:
     """`small` is the case after shrinking. Without `may_run`, its results are only looked at."""
     case = small.case
-    if isinstance(bench.subject.op, Model) or case.size > LARGEST_SEEN:
+    if case.size > LARGEST_SEEN:
         return []
     may_run &= case.size <= LARGEST_CHANGED
     with np.errstate(all="ignore"):
@@ -121,7 +120,7 @@ def _other_attribute(bench: Bench, failures: Sequence[Failed]) -> Iterator[Hint]
 
 def _is_reference_of(case: Case | None, bench: Bench, name: str | None, x: Mismatch) -> bool:
     try:
-        results = reference_results(bench.subject.op, case) if case else {}
+        results = bench.corpus.judge.apply(reference_results, case) if case else {}
     except (InvalidInput, UsageError):
         return False
     return name in results and x.equals(np.atleast_1d(widen(results[str(name)])))

@@ -49,6 +49,11 @@ class Trace:
         """Of the undisturbed run."""
         return self._recorded[1]
 
+    @property
+    def unknown_steps(self) -> tuple[str, ...]:
+        """Those that have no model of their errors."""
+        return tuple(self._recorded[0].unknown)
+
     def errors(self, number: int) -> list[Array] | None:
         """One imagined error for each element. Infinity is any number, and NaN anything at all."""
         precision = self._precision

@@ -1,0 +1,124 @@
+"""What a kernel takes, found by changing one thing in an example at a time."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from opconform._spec import Case
+from opconform._spec.guesses import Arguments, Direction
+
+from .example import Example, Sizes
+from .extents import Counts
+from .study import Study
+from .ties import Tie
+
+# The extents that are tried: small ones, those of blocks and of models, and some just past them.
+LADDER = (
+    *range(1, 9),
+    *(size for power in range(3, 8) for size in (3 * 2 ** (power - 1), 2 ** (power + 1))),
+    *(
+        33,
+        65,
+        129,
+        259,
+        320,
+        384,
+        512,
+        768,
+        1024,
+        1031,
+        2048,
+        4096,
+        4099,
+        8192,
+        32768,
+        65536,
+        65537,
+    ),
+)
+SHOWN = 4
+
+
+@dataclass
+class Limits:
+    """Of one kernel near one example. `taken` has only the ties in which it refuses some count."""
+
+    study: Study
+    taken: dict[Tie, list[int]] = field(default_factory=dict)
+    refused_ranks: list[int] = field(default_factory=list)
+    refused_attrs: dict[str, list[Any]] = field(default_factory=dict)
+    must_broadcast: list[Tie] = field(default_factory=list)
+
+    @property
+    def allows_one_shape(self) -> bool:
+        ties = self.study.extents.ties
+        return bool(ties) and all(self.taken.get(tie) == [tie.given] for tie in ties)
+
+    def directions(self, case: Case) -> Iterator[Direction]:
+        study, example = self.study, self.study.example
+        first = next(iter(example.present))
+        change = case[first].ndim - example.present[first].ndim
+        if change in self.refused_ranks:
+            yield Direction(f"{first} with {case[first].ndim} axes", {first: 0})
+        for name, values in self.refused_attrs.items():
+            if case[name] in values:
+                yield Direction(f"{name}={case[name]!r}", {name: None})
+        for tie, taken in self.taken.items():
+            place = next(place for place in tie.units if place in example.axes)
+            axis = (place.position or 0) + (change if place.name in study.leading else 0)
+            extents = [count * tie.units[place] for count in taken]
+            if axis >= 0 and case[place.name].shape[axis] not in extents:
+                label = f"{example.label([place])} at extents other than {_some(extents)}"
+                yield Direction(label, {place.name: place.position})
+        for place in (tie.broadcast[0] for tie in self.must_broadcast):
+            if not change and case[place.name].shape[place.position] > 1:
+                yield Direction(f"{example.label([place])} above 1", {place.name: place.position})
+
+
+def find_limits(study: Study, kernel_takes: Callable[[Arguments], bool]) -> Limits:
+    extents, limits = study.extents, Limits(study)
+
+    def takes(
+        sizes: Sizes, change: Callable[[Example], Example] = lambda call: call
+    ) -> bool | None:
+        """None where the reference does not take it either."""
+        call = study.plain_if_affordable(sizes)
+        if call is None or not study.is_valid(call := change(call)):
+            return None
+        return kernel_takes({**call.inputs, **call.attrs})
+
+    def ladder(tie: Tie, base: Counts) -> Iterator[int]:
+        counts = {-(-extent // tie.unit) for extent in LADDER} | {tie.given * n for n in (2, 3)}
+        return (n for n in sorted(counts) if extents.affords_beside(base, tie, n))
+
+    # Each tie is first made as small as the kernel allows, so that the later calls are cheap.
+    base = {tie: tie.given for tie in extents.ties}
+    for tie in sorted(base, key=lambda tie: -tie.given * tie.unit):
+        lower = (n for n in ladder(tie, base) if 1 < n < tie.given)
+        base[tie] = next((n for n in lower if takes(extents.sizes(base | {tie: n}))), tie.given)
+    for tie in base:
+        answers = {n: takes(extents.sizes(base | {tie: n})) for n in ladder(tie, base)}
+        if False in answers.values():
+            limits.taken[tie] = sorted({tie.given, *(n for n, x in answers.items() if x)})
+    sizes = extents.sizes(base)
+    for name, values in study.attributes.items():
+        limits.refused_attrs[name] = [
+            x for x in values if takes(sizes, _with_attrs({name: x})) is False
+        ]
+    for change in study.rank_changes:
+        if takes(sizes, lambda call, n=change: study.with_rank(call, n)) is False:  # type: ignore[misc]
+            limits.refused_ranks.append(change)
+    for tie in (tie for tie in base if tie.broadcast):
+        if takes(sizes | dict.fromkeys(tie.broadcast, base[tie])) is False:
+            limits.must_broadcast.append(tie)
+    return limits
+
+
+def _with_attrs(attrs: Mapping[str, Any]) -> Callable[[Example], Example]:
+    return lambda call: call.with_attrs(attrs)
+
+
+def _some(extents: list[int]) -> str:
+    if len(extents) <= SHOWN + 1:
+        return ", ".join(map(str, extents))
+    return f"{', '.join(map(str, extents[:SHOWN]))} ... {extents[-1]}"
