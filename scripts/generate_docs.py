@@ -75,7 +75,8 @@ def finding_lines(
     op, backend = subject.op, subject.backend
     if reason := session.availability(subject, CHECKS[pin.check]).problem:
         sys.exit(f"{backend.name} is needed, but {reason}")
-    case, outcome = pin.pinned_case(op), run_pinned(subject, pin, session.worker(backend))
+    case = pin.pinned_case(op)
+    outcome = run_pinned(session.investigation(subject, CHECKS[pin.check]), pin)
     if isinstance(outcome, NotRun) or not outcome.problem:
         sys.exit(f"the pinned input does not fail here: {pin.reason}")
     path.write_bytes(encode(case, pin.check))

@@ -6,6 +6,7 @@ import tomllib
 from pathlib import Path
 
 project = tomllib.loads((Path(__file__).parent.parent / "pyproject.toml").read_text())["project"]
-floors = [f"{requirement.replace('>=', '==')}.*" for requirement in project["dependencies"]]
+required = project["dependencies"] + project["optional-dependencies"]["onnxruntime"]
+floors = [f"{requirement.replace('>=', '==')}.*" for requirement in required]
 # torchvision must follow torch.
 subprocess.run([sys.executable, "-m", "pip", "install", *floors, "torchvision"], check=True)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import opconform
-from opconform._backends.torch.forking import safest_worker
+from opconform._backends.torch.forking import safest_start
 from opconform._cases.corpus import Corpus
 from opconform._run.registry import load_registry
 from opconform._run.session import Session
@@ -136,7 +136,7 @@ def session():
             opconform.Backend(path, catalogue.backends["torch"].adapter, [path], own_code=True),
             *(opconform.Implementation(path, name, library) for name in LARGE),
         )
-    with Session(registry, Settings(count=25), safest_worker("cpu")) as session:
+    with Session(registry, Settings(count=25), safest_start("cpu")) as session:
         yield session
 
 

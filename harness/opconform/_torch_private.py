@@ -99,6 +99,10 @@ def was_updated(tensor: torch.Tensor) -> bool:
     return bool(tensor._version)
 
 
+def has_imported_compiler() -> bool:
+    return "torch._dynamo" in sys.modules
+
+
 def compiling_every_call() -> AbstractContextManager[Any]:
     """Lifts the limits on recompiling, in this thread, and makes an error of any fallback."""
     limits: dict[str, Any] = dict.fromkeys(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from opconform._process import InProcess
+from opconform._process import Start
 from opconform._run.registry import load_registry
 from opconform._run.session import Session
 from opconform._run.settings import PROFILES, Settings
@@ -14,7 +14,9 @@ REGISTRY = load_registry()
 @pytest.mark.parametrize("name", sorted(REGISTRY.operators))
 def test_stays_inside_its_buffers(name, check):
     op, backend = REGISTRY.operator(name), REGISTRY.backend("torch_cuda")
-    with Session(REGISTRY, Settings(count=PROFILES["quick"], shrink=False), InProcess) as session:
+    with Session(
+        REGISTRY, Settings(count=PROFILES["quick"], shrink=False), Start.IN_PROCESS
+    ) as session:
         results = [session.result(op, backend, dtype, check) for dtype in op.dtypes]
     ran = [result for result in results if result.status != "unsupported"]
     assert {(result.status, result.message) for result in ran} == {("passed", "")}

@@ -1,6 +1,7 @@
 """Runs one default `check` on each of today's kinds of kernel, right and with each fault."""
 
 import argparse
+import functools
 import os
 import sys
 import tempfile
@@ -15,11 +16,20 @@ from kinds import KINDS
 LEAST_CAUGHT = 0.9
 
 
-def check(name, fault, seed=0, **keywords):
+def delayed(kernel, seconds):
+    """As on a busy machine. A module stays one, so that its parameters are found."""
+    if isinstance(kernel, torch.nn.Module):
+        kernel.register_forward_pre_hook(lambda *_: time.sleep(seconds))
+        return kernel
+    return functools.wraps(kernel)(lambda *x, **y: time.sleep(seconds) or kernel(*x, **y))
+
+
+def check(name, fault, seed=0, delay=0, **keywords):
     kind = KINDS[name]
     torch.manual_seed(seed)
     keywords |= {"examples": [kind.example()], "seed": seed, "shrink": False}
-    return opconform.check(kind.reference, kind.with_fault(fault), **kind.keywords, **keywords)
+    kernel = delayed(kind.with_fault(fault), delay) if delay else kind.with_fault(fault)
+    return opconform.check(kind.reference, kernel, **kind.keywords, **keywords)
 
 
 def outcome(job):
@@ -28,26 +38,30 @@ def outcome(job):
         report = check(*job)
         status = "passed" if report.ok else "failed" if report.failures else "inconclusive"
         text = report.failures[0].message if report.failures else repr(report)
+        cases = report.cases
     except opconform.UsageError as error:
-        status, text = "refused", str(error)
-    return status, text, time.monotonic() - start
+        status, text, cases = "refused", str(error), 0
+    return status, text, cases, time.monotonic() - start
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(KINDS), help="kinds; default: all")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--delay", type=float, default=0, help="seconds to add to each call")
     parser.add_argument("-n", type=int, default=2, help="processes")
     options = parser.parse_args()
-    jobs = [(n, fault, options.seed) for n in options.names for fault in (None, *KINDS[n].faults)]
+    jobs = [(n, fault) for n in options.names for fault in (None, *KINDS[n].faults)]
+    jobs = [(*job, options.seed, options.delay) for job in jobs]
     passed = caught = 0
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(options.n) as pool:
         os.chdir(folder)  # For the saved failures.
-        for (name, fault, _), (status, text, seconds) in zip(jobs, pool.map(outcome, jobs)):
+        for (name, fault, *_), (status, text, cases, seconds) in zip(jobs, pool.map(outcome, jobs)):
             is_right = status == ("failed" if fault else "passed")
             passed, caught = passed + (is_right and not fault), caught + (is_right and bool(fault))
-            print(f"{name:18} {fault or '(right)':26} {status:12} {seconds:3.0f} s", flush=True)
+            figures = f"{status:12} {cases:4} cases {seconds:3.0f} s"
+            print(f"{name:18} {fault or '(right)':26} {figures}", flush=True)
             if not is_right:
                 print(text, flush=True)
     faults = len(jobs) - len(options.names)

@@ -13,7 +13,7 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 
 import opconform
-from opconform._process import Died, Raised, Worker
+from opconform._process import Raised, Worker, WorkerCrash
 
 LEAST_PASSED = 0.95
 OPERATORS = {
@@ -69,7 +69,7 @@ def main():
                 start = time.monotonic()
                 try:
                     status, text = worker.call(name, options.seed, options.effort, patience=6)
-                except (Died, Raised) as error:
+                except (WorkerCrash, Raised) as error:
                     status, text = "broke", f"{error}\n{getattr(error, 'frames', '')}"
                 counts[status] += 1
                 print(f"{name:48} {status:12} {time.monotonic() - start:3.0f} s", flush=True)

@@ -12,9 +12,11 @@ import torch
 
 import opconform
 from formulas import PAIRS
-from opconform._api.examples import describe
+from opconform._api.examples import Options, describe
 from opconform._backends.torch.eager import Call
+from opconform._backends.torch.placement import Placement
 from opconform._cases.corpus import MOST_CASES_IN_MEMORY, Corpus
+from opconform._process import Start
 from opconform._spec import as_list, precision
 
 DTYPES = ["float32", "float16", "bfloat16"]
@@ -26,20 +28,21 @@ def judge_right_kernel(job):
     """As the gradients check does, which judges the outputs too, but with no worker."""
     name, dtype, seed, count, device = job
     pair, counts, alarms, start = PAIRS[name], Counter(), [], time.process_time()
-    described = describe(pair.formula, pair.kernel, [pair.example(dtype)])
+    options = Options(Start.IN_PROCESS)
+    described = describe(pair.formula, pair.kernel, [pair.example(dtype)], options)
     op, corpus = described.op, Corpus(described.op, dtype, seed, count)
     for case in corpus.generated():
         if case.name.startswith("generated"):
             case = corpus.with_cotangent(case, op.later_outputs(dtype, undeclared=True))
             try:
-                results = Call(described.kernel, op, case, device).results()
+                results = Call(described.kernel, op, case, Placement(device)).results()
             except (RuntimeError, ValueError, IndexError):
-                if not op.novelty(case):
+                if op.guesses.is_example(case):
                     raise
                 counts.update(declined=1)
                 continue
             got = dict(zip(op.result_dtypes(case), results))
-            verdict = corpus.oracle.judge(case, got, precision(pair.arithmetics[dtype], dtype))
+            verdict = corpus.judge.verdict(case, got, precision(pair.arithmetics[dtype], dtype))
             counts.update(cases=1, elements=verdict.elements, undecided=verdict.undecided)
             counts.update(untelling=not verdict.telling)
             if verdict.problem and pair.has_known_fault(case, got):

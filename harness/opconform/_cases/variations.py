@@ -34,10 +34,12 @@ def _neighbours(corpus: Corpus, case: Case) -> Iterator[Case]:
     if reseeded is None:
         return
     yield reseeded
-    is_costly = corpus.op.guesses is not None  # Each of its draws runs the reference.
+    if corpus.op.guesses:
+        yield from _guessed_neighbours(corpus, reseeded, rng)
+        return
     reshaped, other_attrs, changes = reseeded, None, 0
     for tries, position in enumerate(1 + rng.permutation(len(case.choices) - 1)):
-        if (changes or is_costly) and tries >= SHAPE_CHANGES * TRIES_PER_CHANGE:
+        if changes and tries >= SHAPE_CHANGES * TRIES_PER_CHANGE:
             break
         other = changed(reshaped, position) if changes < SHAPE_CHANGES else None
         if other and other.attrs == case.attrs and _shapes(other) != _shapes(reshaped):
@@ -47,6 +49,17 @@ def _neighbours(corpus: Corpus, case: Case) -> Iterator[Case]:
                 other if other.attrs != case.attrs and _shapes(other) == _shapes(case) else None
             )
     yield from filter(None, (reshaped if changes else None, other_attrs))
+
+
+def _guessed_neighbours(corpus: Corpus, case: Case, rng: np.random.Generator) -> Iterator[Case]:
+    """Without drawing again, which would run the reference many times."""
+    assert corpus.op.guesses is not None
+    alike = [x for x in corpus.generated() if x.size <= LARGEST_INFERRED]
+    alike = [x for x in alike if _forms(x) == _forms(case) and _shapes(x) != _shapes(case)]
+    if alike := [x for x in alike if x.attrs == case.attrs] or alike:
+        yield alike[rng.integers(len(alike))]
+    if attrs := corpus.op.guesses.other_attrs(case):
+        yield replace(case, attrs=corpus.op.case(case.dtype, **case.inputs, **attrs).attrs)
 
 
 def with_other_shapes(

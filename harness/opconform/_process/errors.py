@@ -15,7 +15,8 @@ _DEVICE_ERROR = re.compile(
 )
 # A launch that the driver turns down spoils nothing. TensorRT logs the last where there is no GPU.
 _HARMLESS = re.compile(
-    r"invalid configuration argument|\[CUDA\]: invalid argument|driver version is insufficient"
+    r"invalid configuration argument|Search for `cudaError|\[CUDA\]: invalid argument"
+    r"|driver version is insufficient"
 )
 # Not "device-side assertions", with which torch 2.11 ends every CUDA error.
 _DEVICE_ASSERTION = "device-side assert triggered"
@@ -55,5 +56,4 @@ class Raised(Exception):
 def is_device_error(error: BaseException) -> bool:
     """The runtimes have no common class for these, so their words decide."""
     lines = describe_error(error).splitlines()
-    first = next((line for line in lines if _DEVICE_ERROR.search(line)), None)
-    return first is not None and not _HARMLESS.search(first)
+    return any(_DEVICE_ERROR.search(line) and not _HARMLESS.search(line) for line in lines)

@@ -128,10 +128,11 @@ def _array_type(element: Any, length: int) -> Any:
 def _triton(value: Any) -> Reduction:
     """These hold locks and compiled code, so they are made again from their function."""
     jit: Any = sys.modules.get("triton.runtime.jit")
-    if jit is None or not issubclass(kind := type(value), jit.JITCallable):
+    kind: Any = type(value)
+    if jit is None or jit.JITCallable not in kind.__mro__:
         return None
     module = sys.modules.get(name := value.fn.__module__)
-    if is_installed(name) and getattr(module, value.fn.__name__, None) is value:
+    if is_installed(name) and id(getattr(module, value.fn.__name__, None)) == id(value):
         return getattr, (module, value.fn.__name__)
     options = {name: getattr(value, name) for name in JIT_OPTIONS if hasattr(value, name)}
     return functools.partial(kind, **options), (value.fn,)

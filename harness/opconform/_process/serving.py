@@ -1,5 +1,6 @@
 """What a worker does: it answers calls, and says so while one of them is compiling."""
 
+import ctypes
 import gc
 import os
 import sys
@@ -15,7 +16,7 @@ from .messages import receive, send
 
 Handler = Callable[..., Any]
 
-WATCH_SECONDS = 0.2
+WATCH_SECONDS, SLOW_SECONDS = 0.2, 0.05
 # A call with a frame in one of these files is busy compiling or importing, and does not hang.
 COMPILERS = (
     "<frozen importlib",
@@ -33,6 +34,17 @@ COMPILERS = (
 
 class Compiling:
     """Sent now and then before the answer, for as long as a compiler runs."""
+
+
+class NewImports(list[str]):
+    """The parts of torch that a worker has imported, so that the next one can inherit them.
+
+    The first call of a custom operator imports the compiler, which takes seconds.
+    """
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if name.startswith("torch."):
+            self.append(name)
 
 
 class Copy(NamedTuple):
@@ -59,19 +71,28 @@ def serve_calls(connection: Connection, handler: Handler | None) -> None:
     gc.enable()
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)  # Or it hangs in the thread pool that it inherited.
-    sending, is_busy = threading.Lock(), threading.Event()
+    sending, is_busy, imports = threading.Lock(), threading.Event(), NewImports()
+    sys.meta_path.insert(0, imports)
+
+    def tell(message: object) -> None:
+        if count := len(imports):
+            send(connection, NewImports(imports[:count]))
+            del imports[:count]
+        send(connection, message)
 
     def watch() -> None:
         while True:
             time.sleep(WATCH_SECONDS)
             with sending:
                 if is_busy.is_set() and _is_compiling():
-                    send(connection, Compiling())
+                    tell(Compiling())
 
+    libc = ctypes.CDLL(None)
     threading.Thread(target=watch, daemon=True).start()
     while True:
         request, answer = receive(connection), None
         is_busy.set()
+        start = time.monotonic()
         try:
             if handler is None:
                 handler = request[0].restored()
@@ -82,8 +103,10 @@ def serve_calls(connection: Connection, handler: Handler | None) -> None:
         flush_output()
         with sending:
             is_busy.clear()
-            send(connection, answer)
+            tell(answer)
         del request, answer  # They may be large, and the next call may be long in coming.
+        if time.monotonic() - start > SLOW_SECONDS and hasattr(libc, "malloc_trim"):
+            libc.malloc_trim(0)  # Or glibc would keep what a large case has freed.
 
 
 def _is_compiling() -> bool:

@@ -20,12 +20,13 @@ from typing import Any, NamedTuple
 from opconform._spec.errors import describe_error
 
 from .errors import WorkerCrash
-from .gpus import keep_cuda_unstarted
+from .gpus import cuda_is_started, keep_cuda_unstarted
 from .serving import Handler, flush_output, serve_calls
 
 IMPORT_SECONDS = 300
 PR_SET_PDEATHSIG = 1
 ENTRY = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import main; main()"
+READ_ON_IMPORT = ("CUDA", "LD_", "OMP_", "PYTHONPATH", "TORCH", "TRITON")
 CONNECTION = 0  # The file descriptor on which a new interpreter is reached.
 
 _of_this_thread = threading.local()  # A template dies with the thread that started it.
@@ -51,6 +52,7 @@ class Template:
         self._imported: dict[str, None] = {}
         self._process: tuple[int, Connection] | None = None
         self._is_preloading = False
+        self.wanted: list[str] = []  # Modules to import before the next fork.
         self._started()
 
     @property
@@ -86,6 +88,9 @@ class Template:
 
     def fork(self, output: int) -> tuple[int, Connection]:
         """Starts a worker that prints to this file."""
+        if self.wanted:
+            self.preload(self.wanted)
+            self.wanted = []
         ours, theirs = Pipe()
         with theirs:
             return self._ask("fork", None, theirs.fileno(), output), ours
@@ -149,7 +154,8 @@ class Template:
 def shared_interpreter(runtime: str) -> Template:
     """It lasts as long as this thread, since importing a runtime takes seconds."""
     templates: dict[object, Template] = vars(_of_this_thread).setdefault("templates", {})
-    if (key := (os.getpid(), runtime)) not in templates:
+    settings = [item for item in os.environ.items() if item[0].startswith(READ_ON_IMPORT)]
+    if (key := (os.getpid(), runtime, *sorted(settings))) not in templates:
         templates[key] = Template(None)
     return templates[key]
 
@@ -212,10 +218,14 @@ def _serve_template(connection: Connection, handler: Handler | None) -> None:
     gc.disable()  # Imports make little garbage, and searching for it is a third of their time.
     # A second try at a broken module may find half of it, so the first answer stands.
     imported = functools.cache(lambda module, path: try_import(module))
+    had_cuda = cuda_is_started()
     while True:
         verb, argument, sys.path[:] = connection.recv()
         if verb == "preload":
-            connection.send([imported(module, tuple(sys.path)) for module in argument])
+            found = [imported(module, tuple(sys.path)) for module in argument]
+            if cuda_is_started() and not had_cuda:
+                return  # No fork of it could use CUDA. The next template will do without these.
+            connection.send(found)
         elif verb == "import":
             connection.send(imported(argument, tuple(sys.path)))
         elif verb == "reap":

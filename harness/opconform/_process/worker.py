@@ -1,6 +1,7 @@
 """A process to run users' code in, so that a crash or a hang is only the answer to one call."""
 
 import contextlib
+import importlib
 import math
 import os
 import resource
@@ -21,10 +22,11 @@ from opconform._spec.limits import CASE_SECONDS, WORKER_BYTES
 from .deadline import require_time
 from .errors import OverLimit, Raised, WorkerCrash
 from .messages import receive, send
-from .serving import Compiling, Copy, Handler
+from .serving import Compiling, Copy, Handler, NewImports
 from .template import Imported, Template, kill, shared_interpreter, try_import
 
 T = TypeVar("T")
+Patience = float | Callable[[], float]  # A function is called only for a slow answer.
 
 POLL_MILLISECONDS = 20
 SHOWN_BYTES = 3000
@@ -66,10 +68,13 @@ class Worker:
         self._copy = _copy_of(handler) if start is Start.NEW_INTERPRETER else None
         # Runtimes print much on invalid input. Only what a failing call prints is shown.
         self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        if start is Start.FORK:
+            importlib.import_module("ml_dtypes")  # A slow import, once and not in each worker.
         if start is not Start.IN_PROCESS:
             self._template = shared_interpreter(runtime) if self._copy else Template(handler)
-        if self._copy and runtime in sys.modules:
-            self._template.preload([runtime])
+        if self._copy:
+            ours = [name for name in sys.modules if name.startswith("opconform._")]
+            self._template.preload([runtime] * (runtime in sys.modules) + ["ml_dtypes", *ours])
 
     @property
     def is_importing(self) -> bool:
@@ -90,7 +95,7 @@ class Worker:
             self._needed_later = list(groups)
             self._preload_next()
 
-    def call(self, *request: Any, patience: float = 1, memory: float | None = None) -> Any:
+    def call(self, *request: Any, patience: Patience = 1, memory: float | None = None) -> Any:
         """The handler's answer. Raises Raised, WorkerCrash or OutOfTime.
 
         `patience` multiplies the limit on time, and `memory` replaces that on bytes.
@@ -132,12 +137,12 @@ class Worker:
         except Exception as error:
             return Raised.of(error)
 
-    def _answer_there(self, request: Sequence[Any], patience: float, memory: float) -> Any:
+    def _answer_there(self, request: Sequence[Any], patience: Patience, memory: float) -> Any:
         pid, connection = self._process or self._start_process()
         self._output.truncate(self._output.seek(0))
         try:
             send(connection, request)
-            return self._await_answer(pid, connection, CASE_SECONDS.value * patience, memory)
+            return self._await_answer(pid, connection, patience, memory)
         except (EOFError, OSError):
             if self._template.finish_preloading():
                 raise WorkerCrash(f"crashed: the process {_ending(self.replace())}") from None
@@ -172,7 +177,9 @@ class Worker:
         if self._needed_later:
             self._template.preload(self._needed_later.pop(0))
 
-    def _await_answer(self, pid: int, connection: Connection, seconds: float, memory: float) -> Any:
+    def _await_answer(
+        self, pid: int, connection: Connection, patience: Patience, memory: float
+    ) -> Any:
         """The time counts from when the call was last seen compiling."""
         start = since = time.monotonic()
         readable = select.poll()
@@ -183,10 +190,13 @@ class Worker:
             if _own_bytes(pid) - self._bytes_at_start > memory:
                 raise OverLimit(f"ran out of memory: it went over {WORKER_BYTES.scaled(memory)}")
             if has_message:
-                if not isinstance(answer := receive(connection), Compiling):
+                if isinstance(answer := receive(connection), NewImports):
+                    self._template.wanted += answer
+                elif not isinstance(answer, Compiling):
                     return answer
                 since = min(time.monotonic(), start + LONGEST_COMPILATION)
             require_time()
+            seconds = CASE_SECONDS.value * (patience() if callable(patience) else patience)
             if time.monotonic() > since + seconds:
                 raise OverLimit(f"hung: it timed out at {CASE_SECONDS.scaled(seconds)}")
 

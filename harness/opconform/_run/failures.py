@@ -1,7 +1,7 @@
 """From a failed case to a small, confirmed and saved one."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -51,15 +51,16 @@ class Investigation:
             self.runtime.worker.replace()
 
     def failure(
-        self, case: Case, verdict: Verdict, remarks: Sequence[str] = ()
+        self, case: Case, verdict: Verdict, remarks: Sequence[str], is_new: Callable[[Failed], bool]
     ) -> tuple[Failure, list[Hint]]:
+        """Shrinking keeps to failures for which `is_new` holds."""
         found, hints, is_intermittent = Failed(case, verdict), list[Hint](), False
         with contextlib.suppress(OutOfTime):  # What has been found so far stands.
             if confirmed := self._in_a_new_worker(case, verdict):
                 found = Failed(case, verdict := confirmed)
             is_intermittent = confirmed is None
             if confirmed and verdict.symptom != OVER_LIMIT:
-                case, verdict = self._shrunk(found)
+                case, verdict = self._shrunk(found, is_new)
                 self._require_sound_gradient(case, verdict)
                 verdict = self._with_advice(case, verdict)
                 verdict, hints = self._with_hints(Failed(case, verdict), found)
@@ -72,9 +73,9 @@ class Investigation:
         texts, verdict = [hint.text for hint in hints], replace(verdict, answers=())
         return describe_failure(self.check, case, verdict, saved, is_intermittent, texts), hints
 
-    def _shrunk(self, found: Failed) -> Failed:
+    def _shrunk(self, found: Failed, is_new: Callable[[Failed], bool]) -> Failed:
         if found.case.choices and self.settings.shrink:
-            for candidate in self._smaller_failures(*found)[:CONFIRMATIONS]:
+            for candidate in self._smaller_failures(*found, is_new)[:CONFIRMATIONS]:
                 if again := self._in_a_new_worker(candidate):
                     return Failed(replace(candidate, name="shrunk"), again)
         return found
@@ -114,7 +115,9 @@ class Investigation:
         found = self.attempt(case, most_runs)
         return None if isinstance(found, NotRun) or not found.problem else found
 
-    def _smaller_failures(self, case: Case, verdict: Verdict) -> list[Case]:
+    def _smaller_failures(
+        self, case: Case, verdict: Verdict, is_new: Callable[[Failed], bool]
+    ) -> list[Case]:
         """Those that fail in the same way, smallest first."""
         from opconform._cases.generate import shrink
 
@@ -131,6 +134,8 @@ class Investigation:
             again = self._failed(candidate, SHRINKING_RUNS)
             budget.note(again)
             if again is None or _kind(again) != _kind(verdict):
+                return False
+            if not is_new(Failed(candidate, again)):
                 return False
             found.append(candidate)
             return True

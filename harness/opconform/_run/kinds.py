@@ -41,23 +41,29 @@ class Kinds:
         result.symptoms.add(verdict.symptom)
         self._over_limit += verdict.symptom == OVER_LIMIT
         result.notes += [GAVE_UP] * (self._over_limit == MOST_OVER_LIMIT)
-        for symptom, hints, position in self._known:
-            is_sorted = self.investigation.settings.keep_going
-            if symptom == verdict.symptom and not (
-                is_sorted and any(not x.fits(failed) for x in hints)
-            ):
-                self.investigation.recover(verdict)
-                return self._count(position)
+        if (position := self._position(failed)) is not None:
+            self.investigation.recover(verdict)
+            return self._count(position)
         if len(self._known) == MOST_KINDS:
             result.add(Answer.FAILED).notes[:] = dict.fromkeys([*result.notes, UNSORTED])
             return None
-        failure, hints = self.investigation.failure(case, verdict, remarks)
+        failure, hints = self.investigation.failure(
+            case, verdict, remarks, lambda other: self._position(other) is None
+        )
         kinds = [(x.verdict.symptom, x.hints) for x in result.failures]
         kind = failure.verdict.symptom, failure.hints
         self._known.append((verdict.symptom, hints, [*kinds, kind].index(kind)))
         if kind in kinds:
             return self._count(kinds.index(kind))
         result.fail(failure)
+        return None
+
+    def _position(self, failed: Failed) -> int | None:
+        """Of the failure that stands for this one. Only `keep_going` tells kinds by their hints."""
+        for symptom, hints, position in self._known:
+            fits = not self.investigation.settings.keep_going or all(x.fits(failed) for x in hints)
+            if symptom == failed.verdict.symptom and fits:
+                return position
         return None
 
     def _count(self, position: int) -> None:

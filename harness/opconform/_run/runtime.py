@@ -30,7 +30,7 @@ class Runtime:
             implementation and implementation.dialect == "native"
         )
         patience, start = self._patience[backend.name, op.name], time.monotonic()
-        limit = times - 1 + patience.for_case(case, may_compile)
+        limit = functools.cache(lambda: times - 1 + patience.for_case(case, may_compile))
         reply = self.worker.call(
             backend.name, op.name, request, patience=limit, memory=memory_for(case.size)
         )

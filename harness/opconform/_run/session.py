@@ -7,7 +7,6 @@ from typing import Self
 from opconform._cases.corpus import Corpus
 from opconform._process import OutOfTime, Start, Worker
 from opconform._spec import Answer, Backend, Case, Operator, Registry, Result
-from opconform._spec.dtypes import FOREIGN_TO_NUMPY, numpy_dtype
 from opconform._spec.limits import require_valid_limits
 from opconform._spec.results import OVER_LIMIT
 from opconform._verdict import Judge
@@ -46,8 +45,6 @@ class Session:
         self._found: dict[Hashable, Availability] = {}
         self._pins = Pins()
         self._first_results: Sequence[tuple[Subject, Check]] = ()
-        for dtype in FOREIGN_TO_NUMPY:
-            numpy_dtype(dtype)  # A slow import, once and not in each worker.
 
     def __enter__(self) -> Self:
         return self
@@ -73,6 +70,7 @@ class Session:
     def judge(self, op: Operator) -> Judge:
         if self._judge:
             return self._judge(op)
+        assert self.registry.operators[op.name] is op  # Workers know it by its name.
         self._references = self._references or oracle_worker(self.registry, self._start)
         return RemoteOracle(op, self._references)
 

@@ -45,6 +45,9 @@ class Guesses(Protocol):
 
     def has_other_rank(self, case: Case) -> bool: ...
 
+    def other_attrs(self, case: Case) -> Arguments | None:
+        """Its attributes with one changed, if the reference takes that with the same inputs."""
+
     def learn_limits(self, dtype: str, takes: Callable[[Arguments], bool]) -> None:
         """Tries the kernel on the examples with one thing changed at a time, once for a dtype."""
 

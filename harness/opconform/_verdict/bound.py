@@ -1,8 +1,9 @@
 """The error bound of each element of one result. docs/verdict.md explains it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from .neighbours import distinct_count, magnitude
 JUMP_REACH = 4
 # The RMS limit is this much wider for a result that has in effect a single error.
 ONE_ERROR_WIDENING = 5
+BLOCK = 2**18
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,9 @@ class Comparison:
     @property
     def shares(self) -> Array:
         """Error over bound: above 1 is wrong."""
-        return np.where(self.error == 0, 0.0, self.error / self.bound)
+        shares = np.zeros(np.shape(self.error))
+        with np.errstate(all="ignore"):
+            return np.divide(self.error, self.bound, out=shares, where=self.error != 0)
 
 
 class ExpectedTensor:
@@ -58,56 +62,66 @@ class ExpectedTensor:
             gradient_of: The input, if this is its gradient.
         """
         self.name, self.dtype, self.copied = name, dtype, copied
-        self.want = want.astype(np.float64) if dtype in FLOATS else widen(want)
+        self.want = np.asarray(want, np.float64) if dtype in FLOATS else widen(want)
         if dtype in FLOAT8:
             self.want = widen(cast(want, dtype))
         self._precision, self._input = precision, gradient_of
         # A kernel's 16-bit sums may be longer than the reference's, with larger partial sums.
         self._growth = max(1.0, terms**0.5 / 8) if precision.coarse_sums else 1.0
-        if dtype in FLOATS and not copied:
-            own = magnitude(self._in_range(self.want))
-            size = np.maximum(own, size)
-            self._least_scale = precision.roundoff * size
-            # Coarse errors are close to what must be found, so they get no room to spare.
-            self._least_unit = precision.roundoff * np.maximum(
-                own, size / (1 + 3 * precision.coarse)
-            )
-            stored = np.maximum(unit_roundoff(dtype) * own, float(finfo(dtype).smallest_subnormal))
-            summed = precision.summation_error(terms) * size + (4 + terms) * precision.underflow
-            self._allowance = stored + summed + uncertainty
+        self._terms, self._size, self._uncertainty = terms, size, uncertainty
 
     def compare(self, got: Array, errors: Sequence[Array], sides: Sequence[Array]) -> Comparison:
         """Judges `got`, given some imagined errors and some results with other decisions."""
         if self.dtype not in FLOATS:
             return self._compare_integers(widen(got), [] if self.copied else sides)
-        is_finite = np.isfinite(got)
-        got, want = self._in_range(got.astype(np.float64)), self._in_range(self.want)
-        error = np.abs(got - want)
-        error = np.where(error < np.inf, error, np.inf)
-        anything = np.isnan(want)
+        anything = np.isnan(self.want)
+        error = self._error(got)
         if self.copied:
-            return Comparison(np.where(anything, 0.0, error), np.zeros(want.shape), anything)
+            return Comparison(np.where(anything, 0.0, error), np.zeros(error.shape), anything)
         measured = reduce(np.hypot, errors, np.zeros(())) / max(len(errors), 1) ** 0.5
         if not np.isfinite(measured).all():
             anything = reduce(np.logical_or, map(np.isnan, errors), anything)
-            anything = anything | (np.isinf(measured) & is_finite)
+            anything = anything | (np.isinf(measured) & np.isfinite(got))
             measured = np.where(np.isfinite(measured), measured, 0.0)
         measured = measured * self._growth
-        scale = np.maximum(self._least_scale, measured)
-        bound = self._allowance + self._precision.error_limit * scale
+        bound, unit = _in_blocks(
+            self._bound_and_unit, self.want, self._size, self._uncertainty, measured
+        )
         anything = anything | (self._precision.error_limit * measured > self._precision.overflow)
-        found, is_jump = Comparison(error, bound, anything), np.zeros(want.shape, bool)
+        found, is_jump = Comparison(error, bound, anything), np.zeros(error.shape, bool)
+        is_nonzero = (error > 0) | (self.want != 0)
         if sides:
             anything = reduce(np.logical_or, map(np.isnan, sides), anything)
-            found, is_jump = self._with_sides(found, got, sides, ~anything)
-        is_smooth = ~(anything | is_jump)
-        found = Comparison(
-            np.where(anything, 0.0, found.error), found.bound, found.undecided | anything
-        )
+            wide = self._in_range(got.astype(np.float64))
+            found, is_jump = self._with_sides(found, wide, sides, ~anything)
+        found.error[anything] = 0
+        found = replace(found, undecided=found.undecided | anything)
         if (found.error > found.bound).any():
             return found
-        counted = is_smooth & ((error > 0) | (want != 0))
-        return self._overall(found, counted, measured, errors)
+        return self._overall(found, is_nonzero & ~(anything | is_jump), unit, measured, errors)
+
+    def _error(self, got: Array) -> Array:
+        def distance(got: Array, want: Array) -> tuple[Array]:
+            error = np.abs(self._in_range(got.astype(np.float64)) - self._in_range(want))
+            return (np.where(error < np.inf, error, np.inf),)
+
+        return _in_blocks(distance, got, self.want)[0]
+
+    def _bound_and_unit(
+        self, want: Array, size: Array, uncertainty: Array, measured: Array
+    ) -> tuple[Array, Array]:
+        """Of each element: how far it may be off, and what the root mean square counts it in."""
+        precision, terms, dtype = self._precision, self._terms, self.dtype
+        own = magnitude(self._in_range(want))
+        size = np.maximum(own, size)
+        stored = np.maximum(unit_roundoff(dtype) * own, float(finfo(dtype).smallest_subnormal))
+        summed = precision.summation_error(terms) * size + (4 + terms) * precision.underflow
+        allowance = stored + summed + uncertainty
+        scale = np.maximum(precision.roundoff * size, measured)
+        # Coarse errors are close to what must be found, so they get no room to spare.
+        least_unit = precision.roundoff * np.maximum(own, size / (1 + 3 * precision.coarse))
+        unit = np.maximum(np.maximum(measured, least_unit), allowance)
+        return allowance + precision.error_limit * scale, unit
 
     def _with_sides(
         self, found: Comparison, got: Array, sides: Sequence[Array], is_decided: Array
@@ -149,15 +163,18 @@ class ExpectedTensor:
         return Comparison(error, bound, several), is_jump
 
     def _overall(
-        self, found: Comparison, counted: Array, measured: Array | float, imagined: Sequence[Array]
+        self,
+        found: Comparison,
+        counted: Array,
+        unit: Array,
+        measured: Array,
+        imagined: Sequence[Array],
     ) -> Comparison:
         """The test of the root mean square, which finds a small error that is everywhere."""
         if not counted.any():
             return found
         # Each row has one unit, so that a few small elements cannot outweigh the others.
-        unit = _row_rms(
-            np.maximum(np.maximum(measured, self._least_unit), self._allowance), counted
-        )
+        unit = _row_rms(unit, counted)
         rms = _rms((found.error / unit)[counted])
         if rms <= self._precision.rms_limit:
             return found
@@ -200,6 +217,20 @@ class ExpectedTensor:
         return np.maximum(np.minimum(values, top), -top)
 
 
+def _in_blocks(function: Callable[..., tuple[Array, ...]], first: Array, *others: Any) -> Any:
+    """An elementwise function's results. In blocks, its own temporaries take little memory."""
+    if first.size <= BLOCK:
+        return function(first, *others)
+    arrays = np.broadcast_arrays(first, *others)
+    results: list[Array] = []
+    for start in range(0, first.size, BLOCK):
+        parts = function(*(x.flat[start : start + BLOCK] for x in arrays))
+        results = results or [np.empty(first.shape) for _ in parts]
+        for result, part in zip(results, parts):
+            result.reshape(-1)[start : start + BLOCK] = part
+    return results
+
+
 def _subgradients(sides: Array, is_jump: Array, tensor: Array) -> tuple[Array, Array, Array]:
     """The range of each element's gradient at a kink, and whether it is at one.
 
@@ -214,7 +245,7 @@ def _subgradients(sides: Array, is_jump: Array, tensor: Array) -> tuple[Array, A
 
 
 def _rms(values: Array) -> float:
-    return float(np.sqrt(np.square(values).sum() / max(values.size, 1)))
+    return float(np.sqrt(np.einsum("i,i", values, values) / max(values.size, 1)))
 
 
 def _row_rms(values: Array, counted: Array) -> Array:
@@ -222,4 +253,4 @@ def _row_rms(values: Array, counted: Array) -> Array:
     rows = np.atleast_1d(np.where(counted, values, 0.0))
     count = np.maximum(np.atleast_1d(counted).sum(axis=-1, keepdims=True), 1)
     rms = np.hypot.reduce(rows, axis=-1, keepdims=True, initial=0) / np.sqrt(count)
-    return np.asarray(np.broadcast_to(rms, rows.shape).reshape(counted.shape))
+    return np.broadcast_to(rms if counted.ndim else rms[0], counted.shape)

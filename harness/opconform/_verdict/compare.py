@@ -148,15 +148,12 @@ def compare(
 
 def _is_telling(tensors: Sequence[ExpectedTensor], comparisons: Sequence[Comparison]) -> bool:
     """Not where all is undecided, nor where zeros would pass though the result is not zero."""
-    decided = [
-        (np.abs(tensor.want[~comparison.undecided]), comparison.bound[~comparison.undecided])
-        for tensor, comparison in zip(tensors, comparisons)
-    ]
-    if any((size > bound).any() for size, bound in decided):
+    pairs = [(x.want, found.bound, ~found.undecided) for x, found in zip(tensors, comparisons)]
+    if any(((np.abs(want) > bound) & decided).any() for want, bound, decided in pairs):
         return True
     is_empty = not any(tensor.want.size for tensor in tensors)
-    all_zero = not any(size.any() for size, _ in decided)
-    return is_empty or (all_zero and any(size.size for size, _ in decided))
+    all_zero = not any(want[decided].any() for want, _, decided in pairs)
+    return is_empty or (all_zero and any(decided.any() for *_, decided in pairs))
 
 
 def within_atol(got: Results, stored: Results, atol: float) -> Verdict:

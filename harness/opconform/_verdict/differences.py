@@ -16,6 +16,7 @@ from .steps import Trace
 
 DIFFERENCE_ELEMENTS = 128  # Of each input, where an operator has no gradient function.
 RELATIVE_STEP = 2.0**-20
+SHORTER = 2.0**-8
 KINK = 2.0**-8  # Sides that differ by this share of the largest slope do not agree.
 BACKWARD_ROUNDINGS = 3
 
@@ -64,11 +65,11 @@ class Differences:
     def tested_in_groups(self) -> int:
         return sum(map(len, self._others.values()))
 
-    def slopes(self, move: Move | None = None) -> list[tuple[Array, Array]]:
-        """Each input's gradient and its uncertainty."""
+    def slopes(self, move: Move | None = None, reach: float = 1) -> list[tuple[Array, Array]]:
+        """Each input's gradient and its uncertainty. `reach` scales the steps."""
         evaluate, inputs, cotangents = self._evaluation(move)
         return [
-            _slopes(evaluate, cotangents, inputs[name], sample)
+            _slopes(evaluate, cotangents, inputs[name], sample, reach)
             for name, sample in self.samples.items()
         ]
 
@@ -138,9 +139,15 @@ class DifferenceErrors:
         moved = self._differences.slopes(Move(number, 2 * roundoff))
         terms = self._differences.term_sizes(self._forward, number)
         return [
-            np.hypot(other - slope, BACKWARD_ROUNDINGS * roundoff * size)
-            for (other, _), (slope, _), size in zip(moved, self.slopes, terms)
+            np.hypot(other - slope, BACKWARD_ROUNDINGS * roundoff * size) + doubt
+            for (other, _), (slope, _), size, doubt in zip(moved, self.slopes, terms, self._doubts)
         ]
+
+    @cached_property
+    def _doubts(self) -> list[Array]:
+        """NaN where a shorter step gives another slope, as for the sine of a huge number."""
+        pairs = zip(self.slopes, self._differences.slopes(reach=SHORTER))
+        return [np.where(np.abs(a - b) <= da + db, 0.0, np.nan) for (a, da), (b, db) in pairs]
 
     def sides(self, number: int, wanted: Sequence[Array]) -> None:
         """There are none, since kinks are undecided already."""
@@ -156,7 +163,11 @@ def _joined(arrays: Sequence[Array]) -> Array:
 
 
 def _slopes(
-    evaluate: Callable[[], list[Array]], cotangents: Sequence[Array], x: Array, sample: Array
+    evaluate: Callable[[], list[Array]],
+    cotangents: Sequence[Array],
+    x: Array,
+    sample: Array,
+    reach: float,
 ) -> tuple[Array, Array]:
     """Nudges x, which `evaluate` reads, one element at a time."""
     outputs = evaluate()
@@ -165,7 +176,7 @@ def _slopes(
     around = sum(float(neighbours_size(y, ()).max(initial=0)) for y in (base, x))
     parts = np.split(np.arange(base.size), np.cumsum([y.size for y in outputs])[:-1])
     slopes, gap, rounding = np.full((3, x.size), np.nan)
-    for i, step in zip(sample, _steps(x)[sample]):
+    for i, step in zip(sample, reach * _steps(x)[sample]):
         value, sides = x.flat[i], []
         # Unequal steps, or the two sides of an odd function would share one error.
         for steps in (1, -2):

@@ -45,11 +45,11 @@ def neighbours_size(want: Array, kept_axes: Sequence[int], reach: float = REACH)
         return np.zeros(want.shape)
     kept = sorted({axis % want.ndim for axis in kept_axes}) if want.ndim else []
     shape = [extent if axis in kept else 1 for axis, extent in enumerate(want.shape)]
-    sizes = np.moveaxis(magnitude(want.astype(np.float64)), kept, range(len(kept)))
-    rows = np.sort(sizes.reshape(math.prod(shape), -1))
-    leading = rows.view(np.uint64) >> DIGITS
+    sizes = np.moveaxis(magnitude(np.asarray(want, np.float64)), kept, range(len(kept)))
+    (rows := np.ascontiguousarray(sizes.reshape(math.prod(shape), -1))).sort()
+    leading = (rows.view(np.uint64) >> DIGITS).astype(np.int32)
     is_new = leading > 0
     is_new[:, 1:] &= leading[:, 1:] != leading[:, :-1]
-    ranks = is_new.cumsum(axis=1)
+    ranks = is_new.cumsum(axis=1, dtype=np.int32)
     typical = rows[np.arange(len(rows)), (2 * ranks >= ranks[:, -1:]).argmax(axis=1)]
     return np.asarray(np.minimum(rows[:, -1], reach * typical).reshape(shape))

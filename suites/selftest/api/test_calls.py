@@ -98,7 +98,7 @@ def test_a_kernels_exception_comes_with_its_traceback(torch):
     assert "in deep_in_the_launcher" in repr(report) and "eager.py" not in repr(report)
 
 
-def test_it_is_told_that_parameters_have_no_gradient_checked(torch):
+def test_parameters_under_other_names_have_their_gradients_checked(torch):
     module = torch.nn.Linear(8, 4)
     report = check(module, torch.nn.Sequential(module), torch.ones(3, 8))
-    assert report.ok and "parameters 0.weight, 0.bias were not checked" in repr(report)
+    assert report.ok and "grad_self_weight" in report.results[0].coverage.judged

@@ -177,7 +177,9 @@ def masked(tmp_path, monkeypatch):
 
 def test_an_onnx_model_against_given_outputs(masked):
     path, inputs, y = masked
-    assert opconform.check_model(path, inputs, expected=y, dynamic_axes={"x": [0]}).ok
+    assert opconform.check_model(path, inputs, expected=y, dynamic_axes={"x": [0], "keep": [0]}).ok
+    unresized = opconform.check_model(path, inputs, expected=y, dynamic_axes={"x": [0]})
+    assert not (unresized.ok or unresized.failures) and "other_inputs" in repr(unresized)
     assert not opconform.check_model(path, inputs, expected=y.round(2)).ok
     assert opconform.check_model(path, inputs, expected=y.round(2), atol=0.005).ok
     assert "outputs are ['y']" in str(

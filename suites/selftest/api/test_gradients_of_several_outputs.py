@@ -77,12 +77,13 @@ def test_they_do_in_every_check_and_behind_an_integer_output(torch):
     assert check(formula, lambda x: (torch.arange(2), *wrong(x)), examples=examples).failures
 
 
-def test_an_output_that_the_kernel_detaches_is_told_of_unless_it_is_declared():
+def test_an_output_that_the_kernel_detaches_is_no_pass_unless_it_is_declared():
     def detaching(x):
         return x * x, 3 * x.detach().sum(-1)
 
     report = check(DESCRIPTIONS["autograd"], detaching)
-    assert report.ok and "no gradient was checked through total" in repr(report)
+    assert not (report.ok or report.failures) and "no_gradient=['total']" in repr(report)
+    assert check(DESCRIPTIONS["autograd"], detaching, no_gradient=["total"])
     assert check(DESCRIPTIONS["gradient_of_both"], detaching).failures
 
 

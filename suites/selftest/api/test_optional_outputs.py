@@ -29,10 +29,10 @@ def check(kernel, op=POWERS, **options):
 
 
 @pytest.mark.parametrize("kernel", [lambda x: x * x, lambda x: (x * x, None)], ids=["bare", "none"])
-def test_it_passes_with_a_note(kernel):
+def test_it_passes_and_its_coverage_says_so(kernel):
     report = check(kernel, checks=["values", "gradients", "reuse", "export"])
     assert report, report
-    assert all("cube was not compared" in result.message for result in report.results)
+    assert all("cube" in result.coverage.unjudged for result in report.results)
 
 
 def test_the_rest_is_still_judged():

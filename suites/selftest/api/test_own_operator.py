@@ -67,7 +67,7 @@ def test_examples_keep_to_the_shapes_and_domain_of_the_reference(torch):
     report = opconform.check(reference, kernel, examples=examples)
     assert report.ok, report
     assert "colour axis 1   not varied" in repr(report)
-    assert "it raised on cases with another rank" in repr(report)
+    assert "the kernel refused colour with 3 axes" in repr(report)
     assert "all_negative" not in report.results[0].corners
 
 

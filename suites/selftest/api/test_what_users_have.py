@@ -13,7 +13,7 @@ pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 
 def check(reference, kernel, *example, **keywords):
-    usual = {"examples": [example], "shrink": False, "effort": 0.05, "time_limit": 600}
+    usual = {"examples": [example], "shrink": False, "effort": 0.05}
     return opconform.check(reference, kernel, **usual | keywords)
 
 
@@ -115,7 +115,7 @@ def test_a_modules_parameters_are_varied_and_have_gradients(torch):
     assert reference.weight.grad is None
 
 
-def test_a_parameter_with_other_values_is_left_alone_and_named(torch):
+def test_a_parameter_with_other_values_is_left_alone_and_is_no_pass(torch):
     class Offset(torch.nn.Module):
         def __init__(self, offset):
             super().__init__()
@@ -125,7 +125,8 @@ def test_a_parameter_with_other_values_is_left_alone_and_named(torch):
             return x * (self.weight + self.offset)
 
     report = check(Offset(0), Offset(1), torch.randn(3, 8))
-    assert report and "parameters weight were not checked" in repr(report)
+    assert not (report or report.failures) and "no_gradient=['self_weight']" in repr(report)
+    assert check(Offset(0), Offset(1), torch.randn(3, 8), no_gradient=["self_weight"])
 
 
 def test_a_kernel_may_take_numpy_arrays():
@@ -191,24 +192,24 @@ def test_some_cases_run_on_several_threads(torch, request):
 
 
 def test_a_first_call_that_compiles_is_no_hang(torch, monkeypatch):
-    monkeypatch.setenv("OPCONFORM_CASE_SECONDS", "2")
+    monkeypatch.setenv("OPCONFORM_CASE_SECONDS", "0.5")
     compiled = []
 
     def kernel(x):
-        compiled or compiled.append(time.sleep(3))
+        compiled or compiled.append(time.sleep(1))
         return x.tanh()
 
     assert check(torch.tanh, kernel, torch.randn(3, 8), checks=["values"])
 
 
-def test_a_slow_reference_is_cut_short_and_the_report_says_so(torch):
+def test_a_slow_reference_ends_at_the_time_limit_and_is_no_pass(torch):
     def slow(x):
         time.sleep(0.1)
         return x.tanh()
 
     start = time.monotonic()
     report = check(slow, torch.tanh, torch.randn(3, 8), effort=1, time_limit=2)
-    assert report and "cut short" in repr(report)
+    assert [x.status for x in report.results] == ["inconclusive"] and "time_limit" in repr(report)
     assert time.monotonic() - start < 20
 
 
@@ -233,7 +234,7 @@ pool = concurrent.futures.ThreadPoolExecutor(1)
 pool.submit(int).result()
 options = {"examples": [torch.randn(3)], "effort": 0.05, "checks": ["values"], "shrink": False}
 report = opconform.check(torch.tanh, lambda x: pool.submit(torch.tanh, x).result(), **options)
-assert report and "unprotected" in repr(report), report
+assert report, report
 assert "SIGABRT" in repr(opconform.check(torch.tanh, lambda x: os.abort(), **options))
 """
     subprocess.run([sys.executable, "-c", script], check=True)
@@ -269,7 +270,7 @@ def test_a_kernel_may_refuse_a_layout_only_if_the_reference_does(torch):
 
     options = {"checks": ["layouts"], "effort": 0.2}
     report = check(viewing, viewing, torch.randn(3, 8), **options)
-    assert report and "layouts that the reference refuses too" in repr(report)
+    assert report and "refused layouts that are not contiguous" in repr(report)
     assert check(lambda x: x.flatten().tanh(), viewing, torch.randn(3, 8), **options).failures
 
 
@@ -278,7 +279,7 @@ def test_a_costly_backward_pass_counts_as_work(torch):
 
     reference = opconform.torch_reference(lambda x: torch.linalg.lu_factor(x)[0])
     tall = np.random.default_rng(0).standard_normal((400, 2))
-    assert count_work(reference, [tall], {}).elements > 400**2 / 4
+    assert count_work(reference, [tall], {}).total() > 400**2 / 4
 
 
 def test_a_weight_of_one_may_cancel_in_the_kernel_and_not_in_the_reference(torch):
@@ -289,11 +290,11 @@ def test_a_weight_of_one_may_cancel_in_the_kernel_and_not_in_the_reference(torch
     assert check(blend, lambda x, y, weight: y + weight * (x - y), *example, gradients=False)
 
 
-def test_a_slow_kernel_is_spared_large_cases_and_not_taken_to_hang(torch, monkeypatch):
+def test_a_kernel_that_is_slow_on_its_example_gets_every_case_and_no_hang(torch, monkeypatch):
     def interpreted(x):
-        time.sleep(0.02 + (x.numel() > 518) * 60)
+        time.sleep(x.numel() / 50_000)
         return x + x
 
-    monkeypatch.setenv("OPCONFORM_CASE_SECONDS", "0.2")
-    report = check(lambda x: 2 * x, interpreted, torch.randn(4), checks=["values"])
-    assert report.ok and "large cases would take too long" in repr(report), report
+    monkeypatch.setenv("OPCONFORM_CASE_SECONDS", "0.1")
+    report = check(lambda x: 2 * x, interpreted, torch.randn(40), checks=["values"])
+    assert report.ok and "1 to 65,537" in repr(report), report

@@ -54,7 +54,7 @@ def test_a_declared_output_is_checked_and_another_is_told_of(tmp_path, torch):
             assert (right.status, right.message) == ("passed", "")
             assert wrong.failure.verdict.wrong_tensor == "grad_x"
             assert undeclared.status == "passed"
-            assert "no gradient was checked through cube" in undeclared.message
+            assert "cube" in " ".join(undeclared.coverage.shortfalls())
 
     square, cube = native_function(ops[2], library)(torch.ones(2, requires_grad=True))
     assert square.requires_grad and not cube.requires_grad

@@ -11,7 +11,7 @@ from opconform._backends.onnx import build_model
 from opconform._backends.tensorrt import IS_RTX, MODULE
 from opconform._backends.tensorrt.profile import Profile
 from opconform._files import read_golden
-from opconform._process import InProcess
+from opconform._process import Start
 from opconform._run.registry import load_registry
 from opconform._run.session import Session
 from opconform._run.settings import Settings
@@ -86,7 +86,7 @@ def test_golden_and_invalid_cases_through_enqueue(name):
     registry = Registry().add(op, backend, REGISTRY.implementations["native", name])
     golden = [case for case in read_golden(op).values() if case.dtype in PluginOnHost.dtypes]
     assert any(case.cotangent is not None for case in golden) == op.has_gradient("float32")
-    with Session(registry, Settings(count=1, shrink=False), InProcess) as session:
+    with Session(registry, Settings(count=1, shrink=False), Start.IN_PROCESS) as session:
         dtypes = sorted({case.dtype for case in golden})
         results = [session.result(op, backend, dtype, "golden") for dtype in dtypes]
         assert sum(result.cases for result in results) == len(golden), [r.message for r in results]
@@ -241,11 +241,11 @@ def test_an_error_names_its_stage_and_holds_the_log(rtx_without_gpu, text, feeds
 
 
 def test_a_missing_driver_is_no_fault_on_a_gpu():
-    from opconform._process.gpus import is_cuda_error
+    from opconform._process import is_device_error
 
     log = "could not parse\nERROR: Cuda Runtime (cudaError 35: CUDA driver version is insufficient)"
-    assert not is_cuda_error(log)
-    assert is_cuda_error(f"{log}\nan illegal memory access was encountered")
+    assert not is_device_error(RuntimeError(log))
+    assert is_device_error(RuntimeError(f"{log}\nan illegal memory access was encountered"))
 
 
 def test_an_engine_that_cannot_load_is_an_error_with_the_log(rtx_without_gpu):

@@ -10,13 +10,13 @@ import opconform
 
 @pytest.fixture
 def cases(torch):
-    from opconform._api.examples import describe
+    from opconform._api.examples import Options, describe
     from opconform._cases.generate import generate
 
     torch.manual_seed(0)
 
     def drawn(reference, *example, dtype="float32", **keywords):
-        op = describe(reference, reference, [example], **keywords).op
+        op = describe(reference, reference, [example], Options(**keywords)).op
         return list(generate(op, dtype, 0, 40))
 
     return drawn
@@ -134,8 +134,9 @@ def test_a_kernel_may_decline_only_what_lies_beyond_its_example(torch):
         return opconform.check(torch.tanh, kernel, examples=examples, effort=0.2, shrink=False)
 
     report = check(lambda x: x.ndim == 2 and x.shape[0] == x.shape[1] <= 1024)
-    assert report and "the kernel declined" in repr(report) and "another rank" in repr(report)
-    assert check(lambda x: len(x) < 5).failures
+    assert report and "at unequal extents" in repr(report) and "with 3 axes" in repr(report)
+    assert report.results[0].coverage.extents["argument_0"][0][0][1] > 256
+    assert check(lambda x: len(x) < 4).failures
 
 
 @pytest.mark.usefixtures("in_tmp_path")

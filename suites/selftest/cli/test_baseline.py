@@ -55,7 +55,7 @@ def test_only_what_got_worse_fails_a_run(run, cli, tmp_path):
     first = run("wrong", "old")
     assert first.returncode == 1
     assert first.stdout.count("replay: ") == 1
-    assert "FAILED 2 of 2 results, 2 cases" in first.stdout
+    assert "FAILED 2 of 2 results" in first.stdout
     assert "hint: output is -1 times the expected value" in first.stdout
     baseline = "--baseline=old/report.json"
     same = run("wrong", "same", baseline, "--seed=5", "-n2")

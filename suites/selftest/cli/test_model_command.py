@@ -103,7 +103,7 @@ def test_an_oversized_model_is_refused_unread():
     model = onnx.load("right.onnx", load_external_data=False)
     model.graph.initializer[0].dims[0] = 2**31
     Path("large.onnx").write_bytes(model.SerializeToString())
-    with pytest.raises(UsageError, match=r"16\.0 GiB"):
+    with pytest.raises(UsageError, match="OPCONFORM_MAX_ELEMENTS"):
         check("large.onnx")
 
 

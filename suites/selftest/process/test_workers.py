@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import opconform
-from opconform._process import Died, Worker
+from opconform._process import Worker, WorkerCrash
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
@@ -47,7 +47,7 @@ def hang():
         (lambda: os._exit(0), {}, "exited with status 0"),
         (sys.exit, {}, "raised SystemExit"),
         (lambda: bytearray(2**60), {}, "MemoryError"),
-        (hang, {"OPCONFORM_CASE_SECONDS": "2"}, "hung"),
+        (hang, {"OPCONFORM_CASE_SECONDS": "0.3"}, "hung"),
         (eat_memory, {"OPCONFORM_WORKER_BYTES": "2e8"}, "out of memory"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -111,7 +111,7 @@ def test_a_module_that_crashes_on_import_spoils_no_other(monkeypatch, tmp_path):
         assert worker.load("colorsys").problem is None
         assert worker.load("crashing")[0] == "importing crashing crashes or hangs"
         assert worker.load("absent.part")[0] == "absent is not installed"
-        with pytest.raises(Died, match="SIGABRT"):
+        with pytest.raises(WorkerCrash, match="SIGABRT"):
             worker.call(True)
         assert worker.call(False)
     finally:
@@ -159,7 +159,7 @@ def test_a_crash_in_a_background_import_is_not_blamed_on_a_call(preloading):
 
 def test_a_crash_during_a_background_import_is_still_a_crash(preloading):
     worker = preloading(lambda: (Path("go").touch(), os.abort()))
-    with pytest.raises(Died, match="SIGABRT"):
+    with pytest.raises(WorkerCrash, match="SIGABRT"):
         worker.call()
 
 

@@ -177,6 +177,7 @@ def test_a_native_kernels_script_and_folder_run(tmp_path):
     right = registry.operator("instance_norm")
     op = replace(right, reference=lambda *inputs, eps: right.reference(*inputs, eps=eps) + 1)
     case = op.case("float32", input=[[[-1, 1]]], weight=[2], bias=[0], eps=3.0)
+    registry = replace(registry, operators={op.name: op})
     with Session(registry, Settings(failure_folder=tmp_path)) as session:
         in_torch, in_onnx = (
             session.result(op, registry.backend(name), "float32", "values", [case]).failure

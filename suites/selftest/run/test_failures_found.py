@@ -51,8 +51,8 @@ def test_a_run_reports_each_kind_and_goes_on(cli, tmp_path, read_results):
     assert done.returncode == 1
     results = {result["backend"]: result for result in read_results(tmp_path / "out")}
     assert results.pop("torch")["status"] == "passed"
-    assert re.match("output" + WORST_ELEMENT, results["half_pixel"]["message"])
-    assert re.match("grad_input" + WORST_ELEMENT, results["wrong_gradient"]["message"])
+    assert re.search("output" + WORST_ELEMENT, results["half_pixel"]["message"])
+    assert re.search("grad_input" + WORST_ELEMENT, results["wrong_gradient"]["message"])
     assert "SIGSEGV" in results["segfault"]["message"]
     assert all("case shrunk" in result["message"] for result in results.values())
 

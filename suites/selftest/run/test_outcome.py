@@ -2,8 +2,7 @@
 
 import pytest
 
-from opconform._run.outcome import decide
-from opconform._spec import Result
+from opconform._spec import Result, decide
 
 
 def record(status, backend="a"):

@@ -1,5 +1,6 @@
 """What makes a run quick changes none of its results."""
 
+import multiprocessing
 import tracemalloc
 from dataclasses import replace
 
@@ -73,13 +74,18 @@ def test_a_cache_on_disk_gives_the_same_results(monkeypatch):
 
 @pytest.mark.parametrize("count", [20, 300])
 def test_a_further_backend_needs_no_reference(count):
-    calls = []
-    op = replace(SINE, reference=lambda x: calls.append(1) or SINE.reference(x))
+    calls = multiprocessing.Value("i")  # The reference runs in a fork.
+
+    def reference(x):
+        calls.value += 1
+        return SINE.reference(x)
+
+    op = replace(SINE, reference=reference)
     with session_of(op, count, first=right, second=right) as session:
         counts = []
         for backend in session.registry.backends.values():
             assert session.result(op, backend, "float32", "gradients").status == "passed"
-            counts.append(len(calls))
+            counts.append(calls.value)
     assert counts[0] == counts[1] > count
 
 

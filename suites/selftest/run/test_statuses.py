@@ -18,11 +18,10 @@ from opconform import (
     UsageError,
     require,
 )
-from opconform._run.outcome import decide
 from opconform._run.session import Session
 from opconform._run.settings import Settings
 from opconform._run.spelling import unmatched_names
-from opconform._spec import Registry
+from opconform._spec import Registry, decide
 
 
 def reference(x):

@@ -7,6 +7,7 @@ import pytest
 
 import opconform
 from opconform import Input, Operator, Output
+from opconform._backends.torch.placement import Placement
 from opconform._spec import cast, precision
 from opconform._verdict import Oracle
 
@@ -30,7 +31,7 @@ def judge(reference, kernel, *arrays, dtype="float32", arithmetic="float32", gra
         cotangent = cast(normal(*oracle.outputs(case)[0].shape, 1)[..., 0], dtype)
         case = dataclasses.replace(case, cotangent=cotangent)
     with torch.enable_grad():
-        got = dict(zip(op.result_dtypes(case), Call(kernel, op, case, "cpu").results()))
+        got = dict(zip(op.result_dtypes(case), Call(kernel, op, case, Placement()).results()))
     return oracle.judge(case, got, precision(arithmetic, dtype))
 
 
@@ -100,7 +101,7 @@ def test_nor_is_it_in_the_catalogue():
     for value in (-786523.2, 91234.7, 3000001.0):
         case = op.case("float32", input=np.full((1, 1, 7), value), weight=[1.5], bias=[0.5])
         case = dataclasses.replace(case, cotangent=cast(normal(1, 1, 7), "float32"))
-        got = dict(zip(op.result_dtypes(case), Call(two_pass, op, case, "cpu").results()))
+        got = dict(zip(op.result_dtypes(case), Call(two_pass, op, case, Placement()).results()))
         assert Oracle(op).judge(case, got, precision("float32", "float32")).problem is None
 
 

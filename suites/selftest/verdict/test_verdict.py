@@ -48,8 +48,8 @@ def test_a_small_error_in_any_computed_result_is_caught(op):
     def is_caught(spoil, name, case):
         right = reference_results(op, case)
         wrong = right | {name: cast(spoil(op, case, name, right[name]), dtype)}
-        assert not corpus.oracle.judge(case, right, arithmetic).problem
-        return corpus.oracle.judge(case, wrong, arithmetic).problem
+        assert not corpus.judge.verdict(case, right, arithmetic).problem
+        return corpus.judge.verdict(case, wrong, arithmetic).problem
 
     for dtype in set(op.dtypes) & set(FLOATS):
         corpus, arithmetic = Corpus(op, dtype, seed=0, count=10), precision("float32", dtype)

@@ -3,14 +3,17 @@
 import contextlib
 import functools
 import os
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import torch
 
-from opconform._torch_private import compiling_every_call, forget_compilations
+from opconform._torch_private import (
+    compiling_every_call,
+    forget_compilations,
+    has_imported_compiler,
+)
 
 REDUCTIONS = ("allow_fp16_reduced_precision_reduction", "allow_bf16_reduced_precision_reduction")
 
@@ -105,7 +108,7 @@ def declared_arithmetic(arithmetic: str) -> Iterator[None]:
 
 def always_compiled() -> contextlib.AbstractContextManager[Any]:
     """torch.compile runs eager code, in silence, once a function has been compiled eight times."""
-    if "torch._dynamo" not in sys.modules:
+    if not has_imported_compiler():
         return contextlib.nullcontext()
     _forget_the_callers(os.getpid())
     return compiling_every_call()

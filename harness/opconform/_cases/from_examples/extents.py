@@ -117,9 +117,11 @@ class Extents:
             found[tie] = max([least[tie], *lower])
         return found
 
-    def affords_beside(self, base: Counts, tie: Tie, count: int) -> bool:
-        allowed = max(self._large_work, 3 * self._work(base) if count <= 3 * base[tie] else 0)
-        return tie.least <= count <= self._most[tie] and self._work(base | {tie: count}) <= allowed
+    def affords_beside(self, base: Counts, ties: Sequence[Tie], count: int) -> bool:
+        is_near = count <= 3 * base[ties[0]]
+        allowed = max(self._large_work, 3 ** len(ties) * self._work(base) * is_near)
+        is_possible = all(tie.least <= count <= self._most[tie] for tie in ties)
+        return is_possible and self._work(base | dict.fromkeys(ties, count)) <= allowed
 
     def _draw_long(self, draw: Draw, corners: Corners, chance: float) -> Counts:
         if not corners or not (corner := draw.one_corner(*corners, chance=chance)):

@@ -99,6 +99,20 @@ class NearExamples:
         examples = (x.present for x in self._examples.values())
         return all(ranks != {name: x.ndim for name, x in given.items()} for given in examples)
 
+    def other_attrs(self, case: Case) -> Arguments | None:
+        alike = (x for x in self._studies if x.example.present.keys() == case.inputs.keys())
+        if (study := next(alike, None)) is None:
+            return None
+        call = study.example.with_inputs(case.inputs).with_attrs(case.attrs)
+        changes = [
+            {name: value}
+            for name, values in study.attributes.items()
+            for value in (*values, study.example.attrs[name])
+            if value != case[name]
+        ]
+        other = call.with_attrs(changes[case.seed % len(changes)]) if changes else None
+        return other.attrs if other and study.is_valid(other, _largest(case.dtype)) else None
+
     def learn_limits(self, dtype: str, takes: Callable[[Arguments], bool]) -> None:
         if dtype not in self._limits:
             self._limits[dtype] = {study: find_limits(study, takes) for study in self._studies}
@@ -153,14 +167,18 @@ def _arguments(call: Example) -> dict[str, Any]:
     return {**call.inputs, **call.attrs}
 
 
+def _largest(dtype: str) -> float:
+    return float(finfo(dtype).max) if dtype in FLOATS else math.inf
+
+
 def _is_large(example: Example) -> bool:
     return sum(x.size for x in example.present.values()) > LARGE_EXAMPLE
 
 
 def _varied(study: Study, counts: Counts, limits: Limits, draw: Draw) -> Example:
     """The boldest call that the reference takes. Corners that are given up lose their names."""
-    largest = float(finfo(draw.dtype).max) if draw.dtype in FLOATS else math.inf
-    if limits.taken and counts != (counts := study.extents.within(counts, limits.taken)):
+    largest = _largest(draw.dtype)
+    if counts != (counts := limits.nearest(counts)):
         draw._reached.clear()
     ranks = {
         "one_more_axis" if change > 0 else "one_axis_fewer": change for change in study.rank_changes

@@ -40,7 +40,11 @@ def _rows(study: Study, tried: Sequence[Example]) -> Iterator[tuple[str, str]]:
         first = next(place for place in tie.units if place in example.axes)
         extents = [axes[first] for axes in alike] or [example.axes[first]]
         step = f", in steps of {tie.units[first]}" * (tie.units[first] > 1)
-        yield example.label(tie.units), f"{min(extents):,} to {max(extents):,}{step}"
+        reached = f"{min(extents):,} to {max(extents):,}{step}"
+        yield (
+            example.label(tie.units),
+            reached if len(set(extents)) > 1 else f"not varied: {_NOT_REACHED}",
+        )
         if tie.broadcast:
             yield example.label(tie.broadcast), f"1, or as {example.label([first])}"
     by_reason: dict[str, list[Place]] = {}

@@ -26,7 +26,7 @@ class ModelCheck:
     cases: Sequence[Case]
     folder: Path | None  # Without one, each failure gets its own in the failure folder.
     failure_folder: Path
-    _got: dict[Case, dict[str, Results]] = field(default_factory=lambda: defaultdict(dict))
+    _got: dict[str, dict[str, Results]] = field(default_factory=lambda: defaultdict(dict))
 
     @property
     def check(self) -> Check:
@@ -38,7 +38,7 @@ class ModelCheck:
         files = {"model.onnx": data} if (data := self.model.SerializeToString()) else {}
         for case in self.cases:
             assert case.stored is not None
-            groups = {"input": case.inputs, "expected": case.stored.results, **self._got[case]}
+            groups = {"input": case.inputs, "expected": case.stored.results, **self._got[case.name]}
             tensors = {f"{group}/{n}": x for group, xs in groups.items() for n, x in xs.items()}
             files[f"{case.name}{SUFFIX}"] = safetensors.numpy.save(tensors)
         return files
@@ -53,5 +53,5 @@ class ModelCheck:
         return Repro(path, files, [f"artefacts: {path.parent}"])
 
     def _review(self, backend: str, case: Case, got: Results) -> str | None:
-        self._got[case][backend] = got
+        self._got[case.name][backend] = got
         return shape_problem(self.model, list(got.values()))

@@ -1,5 +1,6 @@
 """What a failure depends on, other than extents: layouts, attributes, the dtype and the data."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -90,10 +91,13 @@ def attribute_hints(bench: Bench, case: Case, others: Sequence[Failed]) -> Itera
             if all(failed.case[name] != x for failed in others)
             and mends(x, cases, CONFIRMING_CASES + 1)
         ]
+        # One witness will do, since the others may have a second fault as well.
+        pairs = [[case, x.case] for x in others if x.case[name] == value][:CONFIRMING_CASES]
+        mending = (x for x in values if any(mends(x, pair, 2) for pair in pairs))
         if general:
             is_only = is_option and general == values and all(x[name] == value for x in cases)
             lead = f"only with {name}={value!r}: it passes" if is_only else "passes"
-        elif is_option and (general := [x for x in values if mends(x, cases[:2], 2)][:1]):
+        elif is_option and (general := list(itertools.islice(mending, 1))):
             lead = "this case passes"
         else:
             continue

@@ -1,0 +1,3 @@
+"""With this folder on PYTHONPATH, a machine has the stand-in device in every process."""
+
+import stand_in  # noqa: F401
