@@ -61,7 +61,6 @@ def main():
     options = parser.parse_args()
     names = options.names or random.Random(options.seed).sample(sorted(OPERATORS), options.count)
     counts = Counter()
-    # A reference runs in the caller, so a worker keeps one that crashes from ending the run.
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)  # For the saved failures.
         with closing(Worker(outcome)) as worker:

@@ -45,6 +45,8 @@ def cause_of(error: BaseException, case: Case, is_device_error: bool) -> Cause:
     is_late = vars(error).get("is_past_refusing", False)
     while type(error).__name__ in WRAPPERS and (inner := error.__cause__ or error.__context__):
         error = inner
+    if type(error).__name__.endswith("LinAlgError"):  # A matrix is singular in its precision.
+        return Cause.REFUSAL
     # Branches for each known rank leave their variables unbound at another.
     is_bug = isinstance(error, BUGS) and not isinstance(error, UnboundLocalError)
     if is_late or is_bug or is_device_error or type(error).__name__ == "OutOfMemoryError":

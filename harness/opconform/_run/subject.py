@@ -20,13 +20,14 @@ from opconform._spec import (
     widen,
 )
 from opconform._spec.backend import Backend, Implementation, NotRun
+from opconform._spec.backward import as_run
 from opconform._spec.declarations import Arithmetic, KnownFailure, Unsupported
 from opconform._spec.dtypes import usual_dtype
-from opconform._spec.errors import NoGradient, ReferenceCrash, Violation, one_line
+from opconform._spec.errors import DescriptionError, NoGradient, ReferenceCrash, Violation, one_line
 from opconform._spec.guesses import Arguments, KernelCost
 from opconform._spec.requests import DoubleBackward
 from opconform._spec.results import CRASH, OVER_LIMIT, WRONG_GRADIENTS
-from opconform._verdict import MOST_RUNS, Judge, with_declared_cotangents
+from opconform._verdict import MOST_RUNS, Judge, reference_results, with_declared_cotangents
 
 from .checks import CHECKS, Check
 from .checks.layouts import refuses_layouts
@@ -261,6 +262,10 @@ class Subject:
                 )
                 for step, got in zip((*case.history, case), answers)
             )
+        except DescriptionError:
+            if self._is_a_guess(case) and not judge.apply(_has_results, case):
+                return Verdict(telling=False)
+            raise
         except ReferenceCrash as crash:
             gap = f"{case.name} was not judged, since {crash}"
             return Verdict(telling=False, gaps=() if self._is_a_guess(case) else (gap,))
@@ -304,6 +309,8 @@ class Subject:
             )
             if cause is Cause.REFUSAL or is_excused:
                 return Refused("unsupported", one_line(str(raised), 100))
+            if cause is Cause.BUG and not judge.apply(_has_results, case):
+                return Verdict(telling=False)
             notes.append("that is a slip: only its own check, in the forward pass, refuses a call")
         elif runtime.worker.start is Start.NEW_INTERPRETER and self.backend.own_code:
             notes.append(AS_A_COPY)
@@ -392,3 +399,14 @@ def _unrepeatable(case: Case, answers: Sequence[Results]) -> tuple[str, ...]:
 def _with_output(problem: str, runtime: Runtime) -> str:
     printed = runtime.worker.printed()
     return f"{problem}\nit printed: {printed}" if printed else problem
+
+
+def _has_results(op: Operator, case: Case) -> bool:
+    """A reference may take a call and raise in its backward pass, as at a singular matrix."""
+    try:
+        for step in (case, *case.history):
+            if step.cotangent is not None and op.has_autograd:
+                reference_results(*as_run(op, step))
+    except DescriptionError:
+        return False
+    return True

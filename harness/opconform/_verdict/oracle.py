@@ -109,17 +109,17 @@ class Oracle(Judge):
     def _judge_afresh(
         self, case: Case, got: Results, precision: Precision, most_runs: int, differences: int
     ) -> Verdict:
-        outputs = [widen(got[output.name]) for output in self.op.outputs if output.name in got]
+        picks = [widen(got[x.name]) for x in self.op.outputs if x.name in got and self.op.judge]
         trial = Trial(self.op, case, got, precision, most_runs, self._cache)
         if self.op.judge:
-            verdict = self._ask_judge(case, outputs, precision)
+            verdict = self._ask_judge(case, picks, precision)
         else:
             verdict = trial.judge_outputs(self.outputs(case))
         if verdict.problem or case.cotangent is None:
             return verdict
         if differences or not self.op.has_gradient_function(case):
             return verdict & trial.judge_by_differences(differences or DIFFERENCE_ELEMENTS)
-        return verdict & trial.judge_gradients(outputs)
+        return verdict & trial.judge_gradients(picks)
 
     def _ask_judge(self, case: Case, outputs: Sequence[Array], precision: Precision) -> Verdict:
         assert self.op.judge is not None

@@ -13,7 +13,7 @@ from .reference import reference_outputs
 
 TRIES = 3  # Two draws of a small mask may well be equal.
 RANDOM = (
-    "its reference gives other results for the same inputs, so it draws random numbers. "
+    "its reference draws random numbers, and so has no one right result. "
     "Draw the noise or the mask outside, and pass it as an input to both sides"
 )
 
@@ -22,8 +22,11 @@ def require_repeatable(name: str, results: Callable[[], Sequence[Array]]) -> Non
     """Raises DescriptionError if the results follow the state of a random generator."""
 
     def with_seed(seed: int) -> Sequence[Array]:
-        with _seeded(seed):
-            return results()
+        with _seeded(seed) as draws:
+            found = results()
+        if draws:  # With a seed of its own it repeats, but float64 gets other numbers than float32.
+            raise DescriptionError(name, RANDOM)
+        return found
 
     first = with_seed(0)
     for other in map(with_seed, range(1, TRIES)):
@@ -45,8 +48,9 @@ def _agree(one: Array, other: Array) -> bool:
 
 
 @contextlib.contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    """Also fills torch's empty tensors, or a part that is left unwritten would look random."""
+def _seeded(seed: int) -> Iterator[list[object]]:
+    """Lists torch's draws. Fills its empty tensors, or an unwritten part would look random."""
+    draws: list[object] = []
     with contextlib.ExitStack() as stack:
         stack.callback(random.setstate, random.getstate())
         stack.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
@@ -55,7 +59,10 @@ def _seeded(seed: int) -> Iterator[None]:
         if torch := sys.modules.get("torch"):
             from opconform._torch_private import filling_empty_tensors
 
+            from .steps.torch_steps import RandomDraws
+
             stack.enter_context(filling_empty_tensors())
             stack.callback(torch.set_rng_state, torch.get_rng_state())
             torch.default_generator.manual_seed(seed)
-        yield
+            stack.enter_context(RandomDraws(draws))
+        yield draws

@@ -70,7 +70,7 @@ class Trial:
             wanted = trace.results if self._follows_the_kernel else evaluate()
             return self._gradient_tensors([(want, None) for want in wanted])
 
-        keyed = [*self.case.cotangent_tensors.values(), *(outputs if self.op.judge else ())]
+        keyed = [*self.case.cotangent_tensors.values(), *outputs]
         verdict, expectation = self._compare("gradients", keyed, tensors, trace)
         if verdict.problem:
             return verdict

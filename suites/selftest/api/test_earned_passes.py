@@ -171,8 +171,12 @@ def test_the_callers_modules_and_random_state_stay_as_they_were(torch, x):
 
 
 def test_a_random_reference_is_refused_with_the_way_out(torch, x):
-    with pytest.raises(opconform.UsageError, match=r"random.*as an input"):
-        check(lambda x: x + torch.randn_like(x), double, x)
+    def seeded(x):
+        return x + torch.randn(x.shape, generator=torch.Generator().manual_seed(0), dtype=x.dtype)
+
+    for reference in (seeded, lambda x: x + torch.randn_like(x), lambda x: x + random.random()):
+        with pytest.raises(opconform.UsageError, match=r"random.*as an input"):
+            check(reference, double, x)
 
 
 def test_cases_with_equal_bytes_in_other_dtypes_differ():
@@ -209,3 +213,16 @@ def test_a_passing_test_still_shows_what_was_refused(pytester, read_results):
     assert result["coverage"]["compared"] == result["coverage"]["planned"]
     assert result["coverage"]["extents"] == {"x": [[[1, 8193], [1, 8193]]]}
     assert "x with 3 axes" in (pytester.path / "out/report.html").read_text()
+
+
+def test_a_varied_call_on_which_the_references_backward_pass_raises_blames_no_one(torch, x):
+    class Singular(torch.autograd.Function):
+        forward = staticmethod(lambda context, x: 2 * x)
+
+        @staticmethod
+        def backward(context, cotangent):
+            return 2 * cotangent + 1 // (cotangent.shape[-1] - 1) * 0
+
+    for kernel in (double, Singular.apply):
+        report = check(lambda x: Singular.apply(x), kernel, x, checks=["gradients"])
+        assert report and "could not tell" in repr(report), report

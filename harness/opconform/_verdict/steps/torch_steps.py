@@ -149,3 +149,19 @@ def _picked_axis(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> int 
     default = -1 if name in ("topk", "kthvalue", "sort") else None
     axis = args[position] if len(args) > position else kwargs.get("dim", default)
     return axis if isinstance(axis, int) else None
+
+
+class RandomDraws(PlainDispatchMode):
+    """Lists the steps that advance a random generator."""
+
+    def __init__(self, found: list[object]) -> None:
+        super().__init__()
+        self._found = found
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.Tag.nondeterministic_seeded not in op.tags:
+            return op(*args, **kwargs or {})
+        generator = (kwargs or {}).get("generator") or torch.default_generator
+        before, results = generator.get_state(), op(*args, **kwargs or {})
+        self._found += [op] * (not torch.equal(before, generator.get_state()))
+        return results
