@@ -1,4 +1,4 @@
-"""Rebuilds the kernels before any test, so that pytest tests the sources as they stand."""
+"""Rebuilds the kernels before any test, and keeps a plain `pytest` short."""
 
 import fcntl
 import os
@@ -15,7 +15,39 @@ ROOT = Path(__file__).parent
 BUILD = ROOT / "build" / "editable"
 
 
+def is_plain(config):
+    """Whether nothing on the command line chooses tests, cases or backends."""
+    chosen = config.option.keyword or config.option.markexpr
+    arguments = map(str, config.invocation_params.args)
+    is_given = config.args_source == pytest.Config.ArgsSource.ARGS
+    return not (chosen or is_given or any(x.startswith("--conform-") for x in arguments))
+
+
+def pytest_report_header(config):
+    if is_plain(config):
+        return "no slow tests, and each operator once on each backend: --conform-profile runs all"
+
+
+def pytest_collection_modifyitems(config, items):
+    if not is_plain(config):
+        return
+    kept, seen = [], set()
+    for item in items:
+        if subject := getattr(item, "subject", None):
+            best = "gradients" if subject.has_gradients else "values"  # It judges outputs too.
+            pair = subject.op.name, subject.backend.name
+            if item.check == best and pair not in seen:
+                seen.add(pair)
+                kept.append(item)
+        elif not (item.get_closest_marker("slow") or item.get_closest_marker("packaging")):
+            kept.append(item)
+    config.hook.pytest_deselected(items=list(set(items) - set(kept)))
+    items[:] = kept
+
+
 def pytest_configure(config):
+    if is_plain(config):
+        config.option.conform_profile = "quick"
     if hasattr(config, "workerinput") or config.option.collectonly or config.option.help:
         return
     if config.getoption("numprocesses", None):

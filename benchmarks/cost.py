@@ -16,7 +16,7 @@ import torch.nn.functional as F
 from torch import nn, randn
 
 import opconform
-from harness import tree_bytes
+from speed import tree_bytes
 
 MOST_SECONDS, MOST_BYTES = 60, 2e9
 
@@ -84,7 +84,9 @@ def main() -> int:
                 peak = max(peak, tree_bytes(process.pid))
                 time.sleep(0.2)
             seconds, cases, statuses = process.communicate()[0].split()
-        print(f"{name:10} {float(seconds):5.1f} s {peak / 1e9:5.2f} GB {cases:>5} cases  {statuses}")
+        print(
+            f"{name:10} {float(seconds):5.1f} s {peak / 1e9:5.2f} GB {cases:>5} cases  {statuses}"
+        )
         is_within &= float(seconds) <= MOST_SECONDS and peak <= MOST_BYTES
     return int(not is_within)
 

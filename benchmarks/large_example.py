@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 
 import opconform
-from harness import timed, tree_bytes
+from speed import timed, tree_bytes
 
 SIDE = 2048
 FACTORS = {

@@ -101,7 +101,8 @@ class Run:
         self.execute(self.pytest("plain", tests, self.workers * 2 // 3), log)
 
     def build(self, log: Path) -> None:
-        self.install("full", log, OPCONFORM_CUDA="OFF" if self.options.rehearse else "ON")
+        cuda = "OFF" if self.options.rehearse else "ON"
+        self.install("full", log, OPCONFORM_CUDA=cuda, OPCONFORM_NO_KERNELS="0")
 
     def quick(self, archive: Path) -> None:
         self.conformance(archive, "quick", with_tensorrt=False)
@@ -113,6 +114,7 @@ class Run:
         if not shutil.which(SANITIZER[0]):
             raise NotPassed(f"NOT RUN, since there is no {SANITIZER[0]}")
         tests = self.pytest("full", ["gpu/test_in_one_process.py"], self.workers)
+        tests += ["-k", "nms"] * self.options.rehearse
         # torch's caching allocator would hide an overrun inside one of its blocks.
         self.execute([*SANITIZER, *tests], log, PYTORCH_NO_CUDA_MEMORY_CACHING="1")
 

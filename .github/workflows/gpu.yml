@@ -72,6 +72,9 @@ jobs:
       - run: |
           options=(--report report)
           if [ -f baseline/report.json ]; then options+=(--baseline baseline); fi
+          for shard in shards/*/; do
+            if [ -f "$shard/nightly.tar.gz" ]; then tar -xf "$shard/nightly.tar.gz" -C "$shard"; fi
+          done
           opconform merge shards/*/report "${options[@]}"
       - name: Say what changed, and keep the report as the next baseline
         if: ${{ !cancelled() && hashFiles('report/report.json') != '' }}

@@ -31,15 +31,8 @@ def softmax(x, padding=-float("inf")):
 
 
 def check(kernel):
-    return opconform.check(
-        lambda x: x.softmax(-1),
-        kernel,
-        examples=[torch.randn(4, 16)],
-        gradients=False,
-        device="cpu" if IS_INTERPRETED else "cuda",
-        # The interpreter runs one row at a time, so it gets few of them.
-        fixed={"x": 0} if IS_INTERPRETED else {},
-    )
+    example = torch.randn(4, 16, device="cpu" if IS_INTERPRETED else "cuda")
+    return opconform.check(lambda x: x.softmax(-1), kernel, examples=[example], gradients=False)
 
 
 def test_softmax():

@@ -1,5 +1,6 @@
 """These tests are collected only when named on the command line, and then need a GPU."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -12,8 +13,11 @@ def pytest_ignore_collect(config):
 
 
 @pytest.fixture(autouse=True)
-def gpu():
+def device():
+    """It is the CPU only in a rehearsal of scripts/gpu.sh."""
     import torch
 
-    if not torch.cuda.is_available():
+    name = os.environ.get("OPCONFORM_TEST_DEVICE", "cuda")
+    if name == "cuda" and not torch.cuda.is_available():
         pytest.fail("torch finds no CUDA GPU", pytrace=False)
+    return name

@@ -12,11 +12,12 @@ REGISTRY = load_registry()
 
 @pytest.mark.parametrize("check", ["golden", "invalid"])
 @pytest.mark.parametrize("name", sorted(REGISTRY.operators))
-def test_stays_inside_its_buffers(name, check):
-    op, backend = REGISTRY.operator(name), REGISTRY.backend("torch_cuda")
+def test_stays_inside_its_buffers(name, check, device):
+    op = REGISTRY.operator(name)
+    backend = REGISTRY.backend("torch_cuda" if device == "cuda" else "torch")
     with Session(
         REGISTRY, Settings(count=PROFILES["quick"], shrink=False), Start.IN_PROCESS
     ) as session:
         results = [session.result(op, backend, dtype, check) for dtype in op.dtypes]
     ran = [result for result in results if result.status != "unsupported"]
-    assert {(result.status, result.message) for result in ran} == {("passed", "")}
+    assert ran and [result.message for result in ran if result.status != "passed"] == []

@@ -4,17 +4,16 @@ import pytest
 
 import opconform
 
-DEVICE = "cuda"
 SHAPE = (33, 64, 1024, 1024)  # The last image begins at element 2^31.
 
 
 @pytest.fixture
-def images():
+def images(device):
     """Zeros, but for the last image."""
     import torch
 
     torch.manual_seed(0)
-    images = torch.zeros(SHAPE, device=DEVICE)
+    images = torch.zeros(SHAPE if device == "cuda" else (3, 2, 16, 16), device=device)
     images[-1].uniform_(1, 2)
     return images
 

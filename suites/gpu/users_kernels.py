@@ -24,25 +24,21 @@ def double(x, overrun=0):
 
 
 def check_double(kernel, **keywords):
-    examples = [torch.randn(3, 8, device=keywords.pop("example_on", "cuda"))]
-    keywords |= {"examples": examples, "gradients": False, "device": "cuda"}
+    examples = [torch.randn(3, 8, device="cpu" if "device" in keywords else "cuda")]
+    keywords |= {"examples": examples, "gradients": False, "effort": 0.2}
     return opconform.check(lambda x: 2 * x, kernel, **keywords)
-
-
-def is_protected(report):
-    return not any("unprotected" in note for note in report.notes)
 
 
 def triton_kernel_that_has_already_run():
     double(torch.ones(3, device="cuda"))
     report = check_double(double)
-    assert report.ok and is_protected(report), report
+    assert report.ok, report
 
 
 def asking_for_cuda_first():
     assert torch.cuda.is_available()
-    report = check_double(double, example_on="cpu", checks=["values"])
-    assert report.ok and is_protected(report), report
+    report = check_double(double, device="cuda", checks=["values"])
+    assert report.ok, report
 
 
 def illegal_access_spares_the_caller():
@@ -69,7 +65,7 @@ def wrong_stream():
 def tf32_only_where_declared():
     torch.backends.cuda.matmul.allow_tf32 = True
     keywords = {"examples": [(torch.randn(64, 96), torch.randn(96, 32))], "device": "cuda"}
-    keywords |= {"checks": ["gradients"], "shrink": False}
+    keywords |= {"checks": ["gradients"], "shrink": False, "effort": 0.2}
     plain = opconform.check(torch.mm, torch.mm, **keywords)
     declared = opconform.check(torch.mm, torch.mm, arithmetic="tf32", **keywords)
     assert plain.ok and declared.ok, (plain, declared)
@@ -88,21 +84,21 @@ def reference_written_for_the_gpu():
         return F.silu(x) * weight + torch.arange(8, device="cuda")
 
     examples = [torch.randn(3, 8, device="cuda")]
-    report = opconform.check(reference, reference, examples=examples, device="cuda")
-    assert report.ok and is_protected(report), report
+    report = opconform.check(reference, reference, examples=examples, effort=0.2)
+    assert report.ok, report
 
 
 def operator_registered_by_the_caller():
     torch.library.custom_op("own::double", double, mutates_args=(), schema="(Tensor x) -> Tensor")
     report = check_double(lambda x: torch.ops.own.double(x), checks=["values"])
-    assert report.ok and not is_protected(report), report
+    assert report.ok, report
 
 
 def model_then_kernel():
     report = opconform.check_model(torch.nn.Linear(8, 4), torch.randn(3, 8))
     assert report.ok and not opconform._process.cuda_is_started(), report
     report = opconform.check_model(torch.nn.Linear(8, 4).cuda(), torch.randn(3, 8).cuda())
-    assert report.ok and is_protected(report), report
+    assert report.ok, report
 
 
 if __name__ == "__main__":

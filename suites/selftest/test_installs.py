@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -25,14 +26,14 @@ def run(*command, cwd, check=True):
 
 
 @pytest.fixture
-def clone(tmp_path):
-    """The working tree as a repository, with only one kernel so that it builds quickly."""
+def clone(tmp_path, request):
+    """The working tree as a repository, with only the kernels that a test needs."""
     listed = run("git", "ls-files", "-co", "--exclude-standard", cwd=ROOT).stdout.splitlines()
     for name in filter(lambda name: (ROOT / name).exists(), listed):
         (tmp_path / "clone" / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, tmp_path / "clone" / name)
     for kernel in (tmp_path / "clone/native/ops").glob("*.cpp"):
-        if kernel.name != "nms.cpp":
+        if kernel.stem not in getattr(request, "param", ["nms"]):
             kernel.unlink()
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for arguments in (["init"], ["add", "."], [*identity, "commit", "-m", "all"]):
@@ -107,3 +108,37 @@ assert opconform.check("topk", lambda *x, **y: 1 / 0, effort=0.05, shrink=False)
     run(python, "-c", program, cwd=tmp_path)
     done = run(python.with_name("opconform"), "run", "nms", *QUICK, cwd=tmp_path, check=False)
     assert (done.returncode, "does not exist" in done.stdout) == (1, True)
+
+
+@pytest.mark.parametrize("clone", [["nms", "roi_align", "grid_sample"]], indirect=True, ids=[""])
+def test_the_gpu_script_on_the_cpu(clone, tmp_path, monkeypatch):
+    (tools := tmp_path / "tools").mkdir()
+    sanitizer = '#!/bin/sh\nwhile [ "${1#--}" != "$1" ]; do shift; done\nexec "$@"\n'
+    (tools / "compute-sanitizer").write_text(sanitizer)
+    (tools / "compute-sanitizer").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tools}:{Path(sys.executable).parent}:{os.environ['PATH']}")
+    (out := tmp_path / "out").mkdir()
+    (out / "mine.txt").touch()
+
+    def rehearse(*arguments):
+        script = [clone / "scripts/gpu.sh", "--rehearse", "--out=out", "--dtype=float32"]
+        status = run(*script, *arguments, cwd=tmp_path, check=False).returncode
+        lines = (out / "summary.txt").read_text().splitlines()
+        assert "REHEARSAL" in lines[0]
+        return status, {line.split()[0]: line.split()[3] for line in lines[2:]}
+
+    steps = ["users", "build", "quick", "sanitizer", "large", "benchmark"]
+    found = rehearse("nms", "--check=values", "--minutes=30")
+    logs = [path.read_text()[-2000:] for path in out.glob("*.txt")]
+    assert found == (0, dict.fromkeys(steps, "passed")), logs
+    assert len(list(out.iterdir())) == 1 + 7
+    # This clone has no kernel for roll.
+    assert rehearse("roll", "--check=golden", "--step=nightly") == (
+        1,
+        {"build": "passed", "nightly": "FAILED"},
+    )
+    with tarfile.open(out / "nightly.tar.gz") as archive:
+        assert {"report/report.json", "junit.xml", "log.txt"} <= set(archive.getnames())
+    assert {path.stem for path in out.iterdir()} == {"mine", "summary", "build", "nightly.tar"}
+    status, outcomes = rehearse("--minutes=0.005")
+    assert (status, outcomes["build"], outcomes["large"]) == (1, "UNFINISHED", "NOT")

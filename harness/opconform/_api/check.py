@@ -31,14 +31,14 @@ from opconform._spec import (
     as_list,
 )
 from opconform._spec.declarations import Arithmetic, Unsupported
-from opconform._spec.dtypes import usual_dtype
+from opconform._spec.dtypes import numpy_dtype, usual_dtype
 from opconform._spec.errors import UsageError, require_known
 
 from .replay import read_saved, replay, require_usable
 from .report import Report
 
 if TYPE_CHECKING:
-    from .examples import Described, Options
+    from opconform._infer import Described, Options
 
 DEFAULT_CHECKS = ("values", "gradients", "golden", "layouts", "memory", "reuse", "stream")
 
@@ -76,8 +76,7 @@ def check(
 
     from opconform._backends.torch.function import FunctionAdapter
     from opconform._backends.torch.settings import CallersSettings
-
-    from .examples import Options, device_of
+    from opconform._infer import Options, device_of
 
     if not callable(kernel):
         raise UsageError(f"the kernel must be a function of torch tensors, not {kernel!r}")
@@ -104,6 +103,7 @@ def check(
         op = target.op
         for dtype in asked:
             require_known(f"dtype of {op.name}", dtype, op.dtypes)
+            numpy_dtype(dtype)  # It may need a slow import, which the workers then inherit.
         adapter = FunctionAdapter(
             target.placement, list(map(Path, _listed(libraries))), arithmetic, callers
         )
@@ -178,7 +178,7 @@ def _targets(
     op: Any, kernel: Any, examples: Any, options: "Options", stack: contextlib.ExitStack
 ) -> list["Described"]:
     """The operators to test. There are several only for examples that are unlike each other."""
-    from .examples import as_described, describe_each
+    from opconform._infer import as_described, describe_each
 
     if callable(op) and examples is not None:
         targets = describe_each(op, kernel, examples, options)

@@ -12,8 +12,11 @@ from opconform._backends.native import native_libraries
 from opconform._backends.onnx.interface import Interface, interface_problem
 from opconform._backends.onnxruntime.adapter import OnnxRuntimeAdapter
 from opconform._backends.torch.forking import safest_start
+from opconform._models import arguments
+from opconform._models.check import ModelCheck
+from opconform._models.run import ModelRun
+from opconform._models.source import Source, graph_source, torch_source, what_happened
 from opconform._process import Raised, Start, WorkerCrash, keep_cuda_unstarted
-from opconform._run.checks.model import ModelCheck
 from opconform._run.failures import describe_failure, save_files
 from opconform._run.settings import SURROUNDINGS, Surroundings
 from opconform._spec import Backend, Case, Stored
@@ -22,9 +25,6 @@ from opconform._spec.dtypes import dtype_name, is_float, unit_roundoff
 from opconform._spec.errors import UsageError, require_known
 from opconform._spec.results import Result, Results, Verdict
 
-from . import model_arguments as arguments
-from .model_run import ModelRun
-from .model_source import Source, graph_source, torch_source, what_happened
 from .report import Report
 
 EXPORTERS = ("dynamo", "legacy")

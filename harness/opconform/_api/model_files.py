@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from opconform._models.arguments import read_model
+from opconform._models.inputs import Sample, drawn_inputs, read_samples
 from opconform._report.json_report import write_report
 from opconform._run.settings import SURROUNDINGS, Surroundings
 from opconform._spec import Registry, UsageError
 
 from .check_model import check_model
-from .model_arguments import read_model
-from .model_inputs import Sample, drawn_inputs, read_samples
 from .report import Report
 
 

@@ -98,7 +98,11 @@ class Corpus:
         keys: list[Hashable] = []
         source = generate_families if self.in_families else generate
         count = self.op.guesses.affordable(self._count) if self.op.guesses else self._count
-        for case in source(self.op, self.dtype, self._seed, count):
+        cases = source(self.op, self.dtype, self._seed, count)
+        following = next(cases, None)
+        while case := following:
+            self.judge.expect(case)
+            following = next(cases, None)  # While the reference runs.
             keys.append(("generated", len(keys)))
             self.cache.put(keys[-1], self._valid(case))
             if len(keys) <= REPEATED_CASES:

@@ -90,7 +90,7 @@ def judge(
     """`expected` need not be the graph's own results: the graph gives only the bound."""
     evidence = _Evidence(runs, expected, dtype, precision)
     if _shapes(got) != _shapes(expected) and evidence.has_either_shape(got):
-        return Verdict(telling=False)  # Rounding decides how many results there are.
+        return Verdict(discriminating=False)  # Rounding decides how many results there are.
     expectation = Expectation(
         [
             ExpectedTensor(name, dtype_name(x), widen(x), precision, terms=1, size=0.0)

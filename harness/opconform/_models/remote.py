@@ -4,7 +4,8 @@ import functools
 from typing import Any
 
 from opconform._process import Start, Worker
-from opconform._run.checks.model import PATIENCE
+
+from .check import PATIENCE
 
 
 class Remote:

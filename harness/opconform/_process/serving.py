@@ -37,13 +37,13 @@ class Compiling:
 
 
 class NewImports(list[str]):
-    """The parts of torch that a worker has imported, so that the next one can inherit them.
+    """The slow modules that a worker has imported, so that the next one can inherit them.
 
     The first call of a custom operator imports the compiler, which takes seconds.
     """
 
     def find_spec(self, name: str, *_: object) -> None:
-        if name.startswith("torch."):
+        if name.startswith(("torch.", "ml_dtypes")):
             self.append(name)
 
 

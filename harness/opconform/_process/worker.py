@@ -1,7 +1,6 @@
 """A process to run users' code in, so that a crash or a hang is only the answer to one call."""
 
 import contextlib
-import importlib
 import math
 import os
 import resource
@@ -63,18 +62,17 @@ class Worker:
     def __init__(self, handler: Handler, start: Start = Start.FORK, runtime: str = "torch") -> None:
         self.start, self._handler = start, handler
         self._process: tuple[int, Connection] | None = None
+        self._ahead: Sequence[Any] | None = None
         self._imports: dict[str, Imported] = {}
         self._needed_later: list[Sequence[str]] = []
         self._copy = _copy_of(handler) if start is Start.NEW_INTERPRETER else None
         # Runtimes print much on invalid input. Only what a failing call prints is shown.
         self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        if start is Start.FORK:
-            importlib.import_module("ml_dtypes")  # A slow import, once and not in each worker.
         if start is not Start.IN_PROCESS:
             self._template = shared_interpreter(runtime) if self._copy else Template(handler)
         if self._copy:
-            ours = [name for name in sys.modules if name.startswith("opconform._")]
-            self._template.preload([runtime] * (runtime in sys.modules) + ["ml_dtypes", *ours])
+            ours = [name for name in sys.modules if name.startswith(("opconform._", "ml_dtypes"))]
+            self._template.preload([runtime] * (runtime in sys.modules) + ours)
 
     @property
     def is_importing(self) -> bool:
@@ -94,6 +92,13 @@ class Worker:
         if self.start is not Start.IN_PROCESS:
             self._needed_later = list(groups)
             self._preload_next()
+
+    def send_ahead(self, *request: Any) -> None:
+        """Lets it start on the next `call`, which must have these very objects to be spared."""
+        if self._process and self._ahead is None:
+            with contextlib.suppress(OSError):  # The call will find what is wrong.
+                self._send(request)
+                self._ahead = request
 
     def call(self, *request: Any, patience: Patience = 1, memory: float | None = None) -> Any:
         """The handler's answer. Raises Raised, WorkerCrash or OutOfTime.
@@ -138,10 +143,14 @@ class Worker:
             return Raised.of(error)
 
     def _answer_there(self, request: Sequence[Any], patience: Patience, memory: float) -> Any:
+        ahead, self._ahead = self._ahead, None
+        is_sent = ahead is not None and list(map(id, ahead)) == list(map(id, request))
+        if ahead is not None and not is_sent:
+            self.replace()
         pid, connection = self._process or self._start_process()
-        self._output.truncate(self._output.seek(0))
         try:
-            send(connection, request)
+            if not is_sent:
+                self._send(request)
             return self._await_answer(pid, connection, patience, memory)
         except (EOFError, OSError):
             if self._template.finish_preloading():
@@ -151,6 +160,11 @@ class Worker:
         except BaseException:
             self.replace()
             raise
+
+    def _send(self, request: Sequence[Any]) -> None:
+        assert self._process is not None
+        self._output.truncate(self._output.seek(0))
+        send(self._process[1], request)
 
     def _start_process(self) -> tuple[int, Connection]:
         self._process = process = self._template.fork(self._output.fileno())
@@ -168,7 +182,7 @@ class Worker:
     def _end_process(self) -> int | None:
         if self._process is None:
             return None
-        (pid, connection), self._process = self._process, None
+        (pid, connection), self._process, self._ahead = self._process, None, None
         kill(pid)
         connection.close()
         return pid

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from opconform._spec.errors import one_line
 from opconform._spec.outcome import FAILING, Record
-from opconform._spec.results import CRASH, OVER_LIMIT, WRONG_GRADIENTS, WRONG_VALUES
 
 from .spread import how_it_spread
 
@@ -25,16 +24,6 @@ HEADINGS = {
 WORSE = ("new", "other", "spread", "lost")
 # Another seed can double a share by chance.
 MARKED_GROWTH, LEAST_GROWN_SHARE = 4, 0.1
-# Early reports do not name the symptom, so it is read from the first words of the problem.
-_EARLY_SYMPTOMS = {
-    r"grad_\w+\[.*\]: got ": WRONG_GRADIENTS,
-    r"\w+ has (shape|rank) ": "a wrong shape",
-    r"\w+ has dtype ": "a wrong dtype",
-    r"raised ([\w.]+)": r"the error \1",
-    r"crashed": CRASH,
-    r"hung|ran out of memory": OVER_LIMIT,
-    r"modified its|wrote ": "a broken rule",
-}
 
 
 class Change(NamedTuple):
@@ -50,7 +39,7 @@ class Change(NamedTuple):
 
 
 def failures_of(record: Record) -> list[Mapping[str, Any]]:
-    return [record["failure"], *record.get("other_failures", ())] if record["failure"] else []
+    return [record["failure"], *record["other_failures"]] if record["failure"] else []
 
 
 def problem_of(record: Record) -> str:
@@ -69,11 +58,7 @@ def symptoms_of(record: Record) -> set[str]:
         return {record["status"]} & set(FAILING)
     if not record["failure"]:
         return {re.sub(r"\d+", "N", problem_of(record))}
-    if "symptoms" in record:
-        return set(record["symptoms"])
-    problem = re.sub(r"^in call \d+ of \d+, ", "", problem_of(record))
-    found = ((re.match(words, problem), name) for words, name in _EARLY_SYMPTOMS.items())
-    return {next((match.expand(name) for match, name in found if match), WRONG_VALUES)}
+    return set(record["symptoms"])
 
 
 def change_of(old: Record | None, new: Record) -> Change | None:
@@ -105,7 +90,7 @@ def change_of(old: Record | None, new: Record) -> Change | None:
 def _compared_share(record: Record) -> float:
     """A result that stops at its first failure shows nothing of how much the backend takes."""
     counts = {name: count for name, count in record["counts"].items() if name != "unfinished"}
-    is_short = record["failure"] and not record.get("cases_run")
+    is_short = record["failure"] and not record["cases_run"]
     return math.nan if is_short else record["cases"] / max(sum(counts.values()), 1)
 
 

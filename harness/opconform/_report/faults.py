@@ -31,4 +31,4 @@ def fault_lines(failing: Sequence[Record]) -> Iterator[str]:
 
 
 def _hints(record: Record) -> list[str]:
-    return list((record["failure"] or {}).get("hints", ()))
+    return record["failure"]["hints"] if record["failure"] else []

@@ -15,10 +15,9 @@ from opconform._spec.results import Result
 
 from .changes import key_of
 from .folder import JOURNAL, drop_previous, set_report_aside
+from .upgrade import upgraded
 
 FORMAT = 1
-# Of a result. Early reports of this format lack them.
-LATER_KEYS = {"known_failures", "other_failures", "symptoms", "coverage", "cases_run"}
 KILLED = "the run is incomplete: it was killed"
 
 
@@ -89,9 +88,10 @@ def read_report(given: Path) -> dict[str, Any]:
         _require_keys(report, "environment", "problems", "broken_plugins", "results")
         _require_keys(report["environment"], "profile", "seed", "shard", "required", "device")
         for record in report["results"]:
-            _require_keys(
-                record, *Result("", "", "", "").add("passed").record().keys() - LATER_KEYS
-            )
+            _require_keys(record, "failure", "message")
+        report = upgraded(report)
+        for record in report["results"]:
+            _require_keys(record, *Result("", "", "", "").add("passed").record())
             require_known("status", record["status"], STATUSES)
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise UsageError(f"{path}: cannot be read as a report: {error}") from error

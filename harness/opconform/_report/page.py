@@ -65,7 +65,7 @@ def _commands(message: str, file: str) -> list[tuple[str, str]]:
 
 
 def _files(failure: Mapping[str, Any]) -> list[str]:
-    return list(failure.get("files") or [failure["file"]])
+    return list(failure["files"] or [failure["file"]])
 
 
 def _corners(records: Sequence[Record]) -> list[tuple[str, int]]:

@@ -11,7 +11,7 @@ LEAST_CHANCE = 0.001  # That two samples of one fault differ as much in their fa
 
 
 def how_it_spread(old: Record, new: Record) -> str | None:
-    before, now = old.get("cases_run", {}), new.get("cases_run", {})
+    before, now = old["cases_run"], new["cases_run"]
     if not (shared := before.keys() & now.keys()):
         return _by_counts(old, new)
     if count := sum(bool(now[case] and not before[case]) for case in shared):

@@ -60,7 +60,7 @@ def _shortfall_lines(grouped: dict[tuple[str, str], list[Record]]) -> Iterator[s
     """One line for each operator and backend with results that pass on a part of their plan."""
     for (op, backend), records in grouped.items():
         passed = [
-            x for x in records if x["status"] in ("passed", "known_failure") and "coverage" in x
+            x for x in records if x["status"] in ("passed", "known_failure") and x["coverage"]
         ]
         planned = sum(x["coverage"]["planned"] for x in passed)
         parts = [
@@ -110,7 +110,7 @@ def _reason_lines(records: Sequence[Record], status: str) -> Iterator[str]:
 
 def _reach(records: Sequence[Record], reason: str) -> str:
     """How much a known failure may excuse, and did. Nothing for any other reason."""
-    found = [r["known_failures"][reason] for r in records if reason in r.get("known_failures", ())]
+    found = [r["known_failures"][reason] for r in records if reason in r["known_failures"]]
     covered, excused = (sum(counts[key] for counts in found) for key in ("covered", "excused"))
     total = sum(record["cases"] for record in records)
     return f" (covers {covered} of {total} cases, and {excused} failed)" if found else ""

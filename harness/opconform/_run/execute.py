@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opconform._backends.native import NativeLibrary
 from opconform._process import Raised
 from opconform._spec import Adapter, Array, Case, NotRun, Operator, Registry, Runner
 from opconform._spec.backward import as_run
@@ -69,7 +68,7 @@ def serve(
 def _probe(adapter: Any, call: Any) -> Probe:
     if reason := adapter.unavailable(call):
         return Probe(reason, {})
-    if isinstance(call, NativeLibrary) and (reason := call._why_outdated()):
+    if reason := getattr(call, "_why_outdated", lambda: None)():
         return Probe(reason, {}, is_broken=True)
     only_builds = getattr(adapter, "only_builds", False)
     return Probe(None, dict(adapter.versions(call)), only_builds)

@@ -42,8 +42,11 @@ class Investigation:
     runtime: Runtime
     settings: Settings
 
-    def attempt(self, case: Case, most_runs: int = MOST_RUNS) -> Verdict | NotRun:
-        return self.subject.attempt(self.check, case, self.runtime, self.corpus.judge, most_runs)
+    def attempt(
+        self, case: Case, most_runs: int = MOST_RUNS, meanwhile: Callable[[], None] = lambda: None
+    ) -> Verdict | NotRun:
+        judge = self.corpus.judge
+        return self.subject.attempt(self.check, case, self.runtime, judge, most_runs, meanwhile)
 
     def recover(self, verdict: Verdict) -> None:
         """After a failure that is only counted. Wrong numbers seldom spoil a worker."""
@@ -99,7 +102,7 @@ class Investigation:
         for name in coarser_arithmetics(subject.precision, subject.dtype):
             coarser = replace(subject, arithmetic=name)
             found = coarser.judged(self.check, case, verdict.answers, judge, ADVICE_RUNS)
-            if found.telling and not found.problem:
+            if found.discriminating and not found.problem:
                 advice = f"{ADVICE}={name!r}, if the kernel uses that"
                 return replace(verdict, notes=(advice, *verdict.notes))
         return verdict

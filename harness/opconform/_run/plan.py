@@ -20,7 +20,7 @@ EXCUSED_RUNS = 2  # A case that may fail anyway is not worth the whole bound.
 CONTROL_CASES = 5
 # An estimate may be too narrow for a few cases. One that most of so many exceed is not to blame.
 OVER_ESTIMATE = 8
-LARGEST_REPEATED = 2**14
+LARGEST_REPEATED, LARGEST_OVERLAPPED = 2**14, 2**16
 OUT_OF_TIME = "the time limit ended the run: raise time_limit, or leave it out"
 ESTIMATE = (
     "the bound is only an estimate for {steps}, and {count} of the cases exceeded it. "
@@ -97,22 +97,39 @@ class Plan:
                 yield functools.partial(subject.derive_given, check, corpus, example)
 
     def _run(self, planned: Iterable[Planned], may_replace: bool = True) -> None:
+        """The kernel runs each case while the one before it is judged."""
+        subject, found = self._subject, self.investigation
         left = iter(planned)
-        for make in left:
+        ahead: list[Planned] = []
+
+        def send_the_next() -> None:
+            # No one watches its memory in the meantime, so both are small.
+            if case.size <= LARGEST_OVERLAPPED and not self.result.failure:
+                ahead.extend(itertools.islice(left, 1))
+            if ahead:
+                following = subject.as_sent(ahead[0](), self._corpus.judge)
+                ahead[0] = lambda: following
+                if following.size <= LARGEST_OVERLAPPED and subject.claims(following):
+                    found.runtime.send_ahead(subject.backend, subject.op, following)
+
+        def count_unfinished(reason: str | None = None, begun: int = 0) -> None:
+            if count := begun + len(ahead) + sum(1 for _ in left):
+                self.result.add(Answer.UNFINISHED, reason, count)
+
+        while not self._kinds.is_done and (make := ahead.pop() if ahead else next(left, None)):
             try:
                 case = make()
                 self._settings.progress(self.result)
-                if refused := self._try(case):
+                if refused := self._try(case, meanwhile=send_the_next):
                     self._stand_ins.replace(case, refused, self._try if may_replace else None)
             except OutOfTime:
-                self.result.add(Answer.UNFINISHED, OUT_OF_TIME, 1 + sum(1 for _ in left))
+                count_unfinished(OUT_OF_TIME, begun=1)
                 raise
-            if self._kinds.is_done:
-                break
-        if count := sum(1 for _ in left):
-            self.result.add(Answer.UNFINISHED, cases=count)
+        count_unfinished()
 
-    def _try(self, case: Case, only_if_new: bool = False) -> Refused | None:
+    def _try(
+        self, case: Case, only_if_new: bool = False, meanwhile: Callable[[], None] = lambda: None
+    ) -> Refused | None:
         """Counts the case under its Answer, unless the kernel refuses it."""
         subject, result = self._subject, self.result
         pins = [] if self._settings.unpinned else subject.pins_covering(case)
@@ -121,7 +138,7 @@ class Plan:
             result.add(Answer.LEFT_OUT, f"left out for a known failure: {pins[0].reason}")
             return None
         attempt = functools.partial(self.investigation.attempt, case)
-        outcome, excuse = attempt(EXCUSED_RUNS) if pins else attempt(), None
+        outcome, excuse = attempt(EXCUSED_RUNS) if pins else attempt(meanwhile=meanwhile), None
         if pins and isinstance(outcome, Verdict) and outcome.problem:
             excuse = self.pins.excuse(self.investigation, pins, outcome)
             if not excuse and outcome.wrong_tensor:
@@ -172,7 +189,7 @@ class Plan:
 
     def _count_pass(self, verdict: Verdict) -> None:
         result, coverage = self.result, self._coverage
-        result.add(Answer.PASSED if verdict.telling else Answer.UNDECIDED)
+        result.add(Answer.PASSED if verdict.discriminating else Answer.UNDECIDED)
         result.worst_share = max(result.worst_share, verdict.worst_share)
         result.elements += verdict.elements
         result.undecided += verdict.undecided

@@ -8,7 +8,7 @@ from opconform._process import Start, Worker, WorkerCrash
 from opconform._spec import Case, InvalidInput, Operator, Registry, UsageError
 from opconform._spec.errors import ReferenceCrash
 from opconform._spec.limits import memory_for
-from opconform._verdict import DiskCache, Judge, Oracle, Outline
+from opconform._verdict import DiskCache, Judge, Oracle, Outline, outlines_of
 
 T = TypeVar("T")
 
@@ -58,6 +58,10 @@ class RemoteOracle(Judge):
         if isinstance(answer, Exception):
             raise answer
         return answer
+
+    def expect(self, case: Case) -> None:
+        if case.fingerprint not in self._outlines:
+            self._worker.send_ahead(self.op.name, outlines_of, case)
 
     def outlines(self, case: Case) -> list[Outline]:
         if case.fingerprint not in self._outlines:

@@ -8,13 +8,9 @@ from collections.abc import Iterator
 from importlib.metadata import entry_points
 from pathlib import Path
 
-from opconform._backends.native import NativeLibrary
-from opconform._backends.onnx import OnnxAdapter
-from opconform._backends.torch.adapter import TorchAdapter
-from opconform._backends.torch.script import torch_script
+from opconform._backends.saved import SavedFailure
 from opconform._files import SUFFIX, encode
-from opconform._spec import Case, Verdict, describe_error
-from opconform._spec.requests import Guarded, Invalid, asks_only_for
+from opconform._spec import Case, Verdict
 from opconform._verdict import Judge
 
 from .checks import Repro
@@ -44,30 +40,14 @@ def repro(
         command += [word for module in plugins for word in ("--plugin", module)]
         made.lines.append(f"replay: {prefix}{shlex.join(command)}")
     assert subject.implementation is not None
-    call, adapter = subject.implementation.call, subject.backend.adapter
-    if isinstance(adapter, TorchAdapter):
-        script = torch_script(call, subject.op, case, verdict, adapter.placement, list(plugins))
-        if script:
-            path = made.path.with_suffix(".py")
-            made.files[path.name] = script.encode()
-            made.lines.append(f"script: {prefix}python {shlex.quote(str(path))}")
-    elif isinstance(adapter, OnnxAdapter) and asks_only_for(case, Guarded, Invalid):
-        made.lines.append(f"ONNX test folder: {_add_onnx_folder(made, subject, call, case, judge)}")
+    saved = SavedFailure(
+        subject.implementation.call, case, verdict, judge, made.path, list(plugins), prefix
+    )
+    write = getattr(subject.backend.adapter, "_standalone", None)
+    if standalone := write and write(saved):
+        made.files |= standalone.files
+        made.lines.append(standalone.line)
     return made
-
-
-def _add_onnx_folder(made: Repro, subject: Subject, call: object, case: Case, judge: Judge) -> str:
-    from opconform._backends.onnx.folder import onnx_folder
-
-    try:
-        files = onnx_folder(call, judge, case)
-    except Exception as error:  # A table that cannot build the model is itself the failure.
-        return f"none, since building it raised {describe_error(error)}"
-    made.files |= {f"{made.path.stem}/{name}": contents for name, contents in files.items()}
-    libraries = [*getattr(subject.backend.adapter, "libraries", ())]
-    libraries += [call.file()] if isinstance(call, NativeLibrary) else []
-    needs = f" (its nodes are in {', '.join(map(str, libraries))})" if libraries else ""
-    return f"{made.path.with_suffix('')}{needs}"
 
 
 def _plugins(subject: Subject) -> Iterator[tuple[str, Path | None]]:

@@ -20,7 +20,12 @@ class Runtime:
     def __init__(self, registry: Registry, start: Start, name: str) -> None:
         self.worker = Worker(functools.partial(serve, registry), start, name)
         self._registry = registry
+        self._sent: tuple[Case | None, float] = None, 0
         self._patience = defaultdict[Hashable, Patience](Patience)
+
+    def send_ahead(self, backend: Backend, op: Operator, case: Case) -> None:
+        self._sent = case, time.monotonic()
+        self.worker.send_ahead(backend.name, op.name, case)
 
     def run(self, backend: Backend, op: Operator, request: Case | CostOf, times: float = 1) -> Any:
         """What `serve` answers. `times` multiplies the limit on time. Raises WorkerCrash."""
@@ -29,7 +34,9 @@ class Runtime:
         may_compile = backend.own_code and not (
             implementation and implementation.dialect == "native"
         )
-        patience, start = self._patience[backend.name, op.name], time.monotonic()
+        patience = self._patience[backend.name, op.name]
+        start = self._sent[1] if self._sent[0] is request else time.monotonic()
+        self._sent = None, 0
         limit = functools.cache(lambda: times - 1 + patience.for_case(case, may_compile))
         reply = self.worker.call(
             backend.name, op.name, request, patience=limit, memory=memory_for(case.size)

@@ -7,6 +7,7 @@ from typing import Self
 from opconform._cases.corpus import Corpus
 from opconform._process import OutOfTime, Start, Worker
 from opconform._spec import Answer, Backend, Case, Operator, Registry, Result
+from opconform._spec.dtypes import numpy_dtype
 from opconform._spec.limits import require_valid_limits
 from opconform._spec.results import OVER_LIMIT
 from opconform._verdict import Judge
@@ -82,6 +83,8 @@ class Session:
     def expect(self, results: Iterable[tuple[Subject, Check]], preload: bool = True) -> None:
         """Starts the workers for these results. With `preload`, their imports start too."""
         supported = [pair for pair in results if not pair[0].why_unsupported(pair[1])]
+        for dtype in {subject.dtype for subject, _ in supported}:
+            numpy_dtype(dtype)  # It may need a slow import, which the workers then inherit.
         imports: dict[Runtime, list[Sequence[str]]] = {}
         for subject, check in supported:
             self.start(subject.op, subject.backend)

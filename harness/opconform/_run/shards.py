@@ -57,7 +57,7 @@ def merge_reports(
     if baseline:  # A shard that had it too knows more, since it ran the saved failures.
         records = [x if "change" in x else baseline.compared(x, [NO_REPLAY]) for x in records]
         problems += baseline.missing(records, lambda record: True)
-    named = sorted({name for environment in environments for name in environment.get("named", ())})
+    named = sorted({name for environment in environments for name in environment["named"]})
     broken = {k: v for report in reports for k, v in report["broken_plugins"].items()}
     outcome = decide(records, required, problems, named=named, broken_plugins=broken)
     if outcome.failing:

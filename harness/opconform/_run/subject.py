@@ -1,6 +1,6 @@
 """One operator on one backend in one dtype: what applies to it, and trying a case on it."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -226,12 +226,18 @@ class Subject:
         return str(reply.raised) if isinstance(reply, KernelError) else None
 
     def attempt(
-        self, check: Check, case: Case, runtime: Runtime, judge: Judge, most_runs: int = MOST_RUNS
+        self,
+        check: Check,
+        case: Case,
+        runtime: Runtime,
+        judge: Judge,
+        most_runs: int = MOST_RUNS,
+        meanwhile: Callable[[], None] = lambda: None,
     ) -> Verdict | NotRun:
+        """`meanwhile` may give the runtime its next case, before this one's results are judged."""
         if reason := self.why_declined(case):
             return NotRun("unsupported", reason)
-        if not (invalid := Invalid.of(case)):
-            case = _keeping(_with_declared_cotangents(case, judge), self._later_outputs)
+        invalid, case = Invalid.of(case), self.as_sent(case, judge)
         try:
             reply = runtime.run(self.backend, self.op, case, check.patience)
         except WorkerCrash as crash:
@@ -248,7 +254,14 @@ class Subject:
         if invalid:
             accepted = invalid == Invalid("forbidden") and self.backend.own_code
             return Verdict(f"accepted forbidden input ({case.name})" if accepted else None)
+        meanwhile()
         return self.judged(check, case, reply, judge, most_runs)
+
+    def as_sent(self, case: Case, judge: Judge) -> Case:
+        """With the cotangents that this kernel takes. It is the same object if it has them."""
+        if Invalid.of(case):
+            return case
+        return _keeping(_with_declared_cotangents(case, judge), self._later_outputs)
 
     def judged(
         self, check: Check, case: Case, answers: Sequence[Results], judge: Judge, most_runs: int
@@ -264,11 +277,11 @@ class Subject:
             )
         except DescriptionError:
             if self._is_a_guess(case) and not judge.apply(_has_results, case):
-                return Verdict(telling=False)
+                return Verdict(discriminating=False)
             raise
         except ReferenceCrash as crash:
             gap = f"{case.name} was not judged, since {crash}"
-            return Verdict(telling=False, gaps=() if self._is_a_guess(case) else (gap,))
+            return Verdict(discriminating=False, gaps=() if self._is_a_guess(case) else (gap,))
         if objection := check.review(self.backend.name, case, answers[-1]):
             last &= Verdict(objection)
         for number, verdict in enumerate(earlier, 1):
@@ -278,7 +291,7 @@ class Subject:
         absent = [x.name for x in self.op.outputs if x.optional and x.name not in answers[-1]]
         return replace(
             last,
-            telling=any(verdict.telling for verdict in (*earlier, last)),
+            discriminating=any(verdict.discriminating for verdict in (*earlier, last)),
             notes=last.notes + _unrepeatable(case, answers),
             judged=tuple(answers[-1]),
             unjudged=dict.fromkeys(absent, "the kernel does not give it") | self._left_out(check),
@@ -310,7 +323,7 @@ class Subject:
             if cause is Cause.REFUSAL or is_excused:
                 return Refused("unsupported", one_line(str(raised), 100))
             if cause is Cause.BUG and not judge.apply(_has_results, case):
-                return Verdict(telling=False)
+                return Verdict(discriminating=False)
             notes.append("that is a slip: only its own check, in the forward pass, refuses a call")
         elif runtime.worker.start is Start.NEW_INTERPRETER and self.backend.own_code:
             notes.append(AS_A_COPY)

@@ -8,7 +8,7 @@ from .declarations import Arithmetic, Declaration, KnownFailure, Unsupported
 from .dtypes import DTYPES, FLOATS, Array, cast, dtype_name, is_float, numpy_dtype, widen
 from .errors import DescriptionError, InvalidInput, UsageError, describe_error, require_known
 from .inferred import Inferred
-from .operator import Attribute, Input, Model, Operator, Output
+from .operator import Attribute, Input, Operator, Output
 from .outcome import Outcome, Record, decide
 from .registry import Registry
 from .requests import Export, Guarded, Invalid, Opcheck, SideStream

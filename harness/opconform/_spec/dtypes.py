@@ -97,9 +97,8 @@ def widen(array: Array) -> Array:
 
 @functools.cache
 def finfo(dtype: str) -> Any:
-    import ml_dtypes
-
-    return ml_dtypes.finfo(numpy_dtype(dtype))
+    row = FOREIGN_TO_NUMPY.get(dtype)
+    return (importlib.import_module(row.module) if row else np).finfo(numpy_dtype(dtype))
 
 
 def unit_roundoff(dtype: str) -> float:

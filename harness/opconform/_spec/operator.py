@@ -304,31 +304,6 @@ class Operator:
         return Case(self.name, dtype, inputs, attrs)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Model(Operator):
-    """A whole model as an operator. Each of its cases stores the outputs that are expected.
-
-    `by_graph(case, got, precision, most_runs)` gives the verdict, or None if its graph cannot be
-    evaluated. Then `reference(case, move)` runs it in its own dtype and gives its outputs by name,
-    or None where it cannot run.
-    """
-
-    by_graph: Callable[..., Any]
-    # Whether a large change in a moved run is a jump. In a runtime it may as well be a fault.
-    shows_jumps: bool = False
-
-    def __post_init__(self) -> None:
-        """Its names and dtypes are whatever ONNX allows, so none is refused."""
-
-    def __getstate__(self) -> dict[str, object]:
-        """A backend's worker judges nothing, and could not share the workers that do."""
-        return vars(self) | {"reference": None, "by_graph": None}
-
-    def output_dtypes(self, case: Case) -> dict[str, str]:
-        assert case.stored is not None
-        return {name: dtype_name(x) for name, x in case.stored.results.items()}
-
-
 def _require_well_formed(op: Operator) -> None:
     for label, kind in (("inputs", Input), ("outputs", Output), ("attrs", Attribute)):
         specs = getattr(op, label)

@@ -26,7 +26,7 @@ class Verdict:
     worst_share: float = 0.0  # The largest error as a share of its bound.
     elements: int = 0
     undecided: int = 0
-    telling: bool = True  # Whether a wrong result could have been told from a right one.
+    discriminating: bool = True  # Whether a wrong result could have been told from a right one.
     wrong_tensor: str | None = None
     shares: Array | None = field(default=None, repr=False)  # Of the wrong tensor.
     bounds: Array | None = field(default=None, repr=False)
@@ -56,7 +56,7 @@ class Verdict:
             max(self.worst_share, other.worst_share),
             self.elements + other.elements,
             self.undecided + other.undecided,
-            self.telling and other.telling,
+            self.discriminating and other.discriminating,
             notes=self.notes + other.notes,
         )
 

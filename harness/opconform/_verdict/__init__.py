@@ -4,11 +4,10 @@ from .bound import ExpectedTensor
 from .cache import Cache, DiskCache
 from .compare import MOST_RUNS, Expectation, compare
 from .differences import expected_results
-from .judge import Judge, Outline
-from .model_oracle import ModelOracle, moved
+from .judge import Judge, Outline, outlines_of
 from .oracle import Oracle
 from .randomness import require_repeatable, require_repeatable_case
 from .reference import reference_results, with_declared_cotangents
-from .rounding import Move, reference_run
+from .rounding import Move, moved, reference_run
 from .sketches import Sketch, sketch
 from .steps import Work, count_work

@@ -40,7 +40,10 @@ class Judge:
 
     def outlines(self, case: Case) -> list[Outline]:
         """Raises InvalidInput for a forbidden case."""
-        return self.ask(_outlines, case)
+        return self.ask(outlines_of, case)
+
+    def expect(self, case: Case) -> None:
+        """`outlines` is about to be asked for this case, and nothing else before that."""
 
     def is_valid(self, case: Case) -> bool:
         try:
@@ -64,7 +67,7 @@ def _apply(oracle: Any, case: Case, function: Callable[..., T]) -> T:
     return function(oracle.op, case)
 
 
-def _outlines(oracle: Any, case: Case) -> list[Outline]:
+def outlines_of(oracle: Any, case: Case) -> list[Outline]:
     outputs = oracle.outputs(case)
     return [Outline(x.shape, bool(np.isfinite(x).all()), not x.any()) for x in outputs]
 

@@ -80,8 +80,15 @@ class Trial:
             return verdict
         filled = self.judge_by_differences(DIFFERENCE_ELEMENTS, gaps)
         decided = filled.elements - filled.undecided
-        undecided, telling = verdict.undecided - decided, verdict.telling or filled.telling
-        return filled if filled.problem else replace(verdict, undecided=undecided, telling=telling)
+        undecided, discriminating = (
+            verdict.undecided - decided,
+            verdict.discriminating or filled.discriminating,
+        )
+        return (
+            filled
+            if filled.problem
+            else replace(verdict, undecided=undecided, discriminating=discriminating)
+        )
 
     def judge_by_differences(self, elements: int, among: Sequence[Array] | None = None) -> Verdict:
         differences = Differences(self.op, self.case, elements, among)

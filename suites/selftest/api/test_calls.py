@@ -73,7 +73,7 @@ def test_any_other_argument_is_passed_on_and_replays(torch):
 
 
 def test_equal_extents_do_not_grow_out_of_memory(torch):
-    from opconform._api.examples import describe
+    from opconform._infer import describe
 
     op = describe(torch.tanh, torch.tanh, [torch.ones(4, 4, 4, 4, 4)]).op
     sizes = [case.size for case in Corpus(op, "float32", seed=0, count=20).generated()]

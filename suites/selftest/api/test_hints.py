@@ -109,7 +109,7 @@ def test_one_fault_stays_one_kind():
 def test_any_values_can_be_looked_at():
     import numpy as np
 
-    from opconform._run.hints.looks import Mismatch, value_hint
+    from opconform._run.hints.error_patterns import Mismatch, value_hint
     from opconform._run.hints.places import place_hint
 
     rng, values = np.random.default_rng(0), [0, 1, -2, 3, 1e-310, 1e300, np.inf, -np.inf, np.nan]

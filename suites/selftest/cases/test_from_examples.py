@@ -10,8 +10,8 @@ import opconform
 
 @pytest.fixture
 def cases(torch):
-    from opconform._api.examples import Options, describe
     from opconform._cases.generate import generate
+    from opconform._infer import Options, describe
 
     torch.manual_seed(0)
 
@@ -151,7 +151,7 @@ def test_a_kernel_may_decline_only_what_lies_beyond_its_example(torch):
     ],
 )
 def test_a_fault_beyond_the_example_is_found(name, fault):
-    from measure_kinds import check
+    from kinds import check
 
     assert check(name, fault, time_limit=600, checks=["values"]).failures
 

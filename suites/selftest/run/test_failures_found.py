@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 import opconform
-from planted import with_gradient_of
+from subjects.planted import with_gradient_of
 
 PLUGIN = """
 import ctypes

@@ -188,7 +188,7 @@ def test_a_step_without_a_model_is_named_and_may_be_ill_conditioned(torch):
 
     nearly_singular = np.arange(1, 17).reshape(4, 4) / 7
     found = judge(in_torch(formula), formula, nearly_singular)
-    assert found.problem is None and not found.telling
+    assert found.problem is None and not found.discriminating
     assert any("slogdet" in note for note in found.notes)
     assert judge(in_torch(formula), lambda x: formula(x) * 1.001, normal(4, 4)).problem
 

@@ -92,7 +92,7 @@ class TestJumps:
 
     def test_a_sum_of_jumps_is_undecided(self, dtype):
         outcome = verdict(lambda x: np.floor(x).sum(keepdims=True), [3, 5, 7], [13.5], dtype)
-        assert (outcome.problem, outcome.undecided, outcome.telling) == (None, 1, False)
+        assert (outcome.problem, outcome.undecided, outcome.discriminating) == (None, 1, False)
 
     @pytest.mark.parametrize("sides", list(itertools.product((0, 1), repeat=3)))
     def test_each_of_several_jumps_may_go_its_own_way(self, dtype, sides):

@@ -3,7 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from opconform._backends.native import NativeLibrary
+from opconform._backends.saved import SavedFailure, Standalone
 from opconform._spec import Adapter, Array, Case, NotRun, Operator, Runner
+from opconform._spec.errors import describe_error
+from opconform._spec.requests import Guarded, Invalid, asks_only_for
 
 from .graph import build_model
 
@@ -24,3 +28,19 @@ class OnnxAdapter(Adapter):
     def prepare(self, call: Any, op: Operator, case: Case) -> Runner | NotRun:
         session = self.load_for(build_model(call, op, case).SerializeToString(), case.tensors)
         return session if isinstance(session, NotRun) else lambda case: session(case.tensors)
+
+    def _standalone(self, saved: SavedFailure) -> Standalone | None:
+        from .folder import onnx_folder
+
+        if not asks_only_for(saved.case, Guarded, Invalid):
+            return None
+        try:
+            files = onnx_folder(saved.call, saved.judge, saved.case)
+        except Exception as error:  # A table that cannot build the model is itself the failure.
+            why = f"building it raised {describe_error(error)}"
+            return Standalone({}, f"ONNX test folder: none, since {why}")
+        libraries = [*getattr(self, "libraries", ())]
+        libraries += [saved.call.file()] if isinstance(saved.call, NativeLibrary) else []
+        needs = f" (its nodes are in {', '.join(map(str, libraries))})" if libraries else ""
+        files = {f"{saved.path.stem}/{name}": contents for name, contents in files.items()}
+        return Standalone(files, f"ONNX test folder: {saved.path.with_suffix('')}{needs}")

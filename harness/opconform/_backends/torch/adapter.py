@@ -1,16 +1,19 @@
 """Eager PyTorch. A `call` is a NativeLibrary, or a function of tensors and attributes."""
 
 import contextlib
+import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from opconform._backends.native import NativeLibrary
+from opconform._backends.saved import SavedFailure, Standalone
 from opconform._spec import DTYPES, Array, Case, Export, Opcheck, Operator
 from opconform._spec.backend import Adapter, Backend, NotRun, Runner
 from opconform._spec.backward import Backward
 
 from .placement import Placement
+from .script import torch_script
 
 
 class TorchAdapter(Adapter):
@@ -69,6 +72,11 @@ class TorchAdapter(Adapter):
                 return read(eager.Call(call, op, case, self.placement))
 
         return run
+
+    def _standalone(self, saved: SavedFailure) -> Standalone | None:
+        script, path = torch_script(saved, self.placement), saved.path.with_suffix(".py")
+        line = f"script: {saved.prefix}python {shlex.quote(str(path))}"
+        return Standalone({path.name: script.encode()}, line) if script else None
 
     @contextlib.contextmanager
     def _set_up(self) -> Iterator[None]:

@@ -1,11 +1,10 @@
 """A failed case as a script for torch."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from opconform._backends.buffers import place
 from opconform._backends.native import NativeLibrary
+from opconform._backends.saved import SavedFailure
 from opconform._spec import Array, Case, Operator, Verdict, cast, dtype_name, widen
 from opconform._spec.requests import Invalid, asks_only_for
 
@@ -15,19 +14,13 @@ from .source import NoSource, Source
 KERNEL = "kernel_under_test"
 
 
-def torch_script(
-    call: object,
-    op: Operator,
-    case: Case,
-    verdict: Verdict,
-    placement: Placement,
-    plugins: Sequence[str],
-) -> str | None:
+def torch_script(saved: SavedFailure, placement: Placement) -> str | None:
     """None where a script would not show the failure, or the kernel cannot be written down."""
+    call, op, case, verdict = saved.call, saved.judge.op, saved.case, saved.verdict
     if case.history or not asks_only_for(case, Invalid) or (case.stored and case.stored.atol):
         return None
     if isinstance(call, NativeLibrary):
-        imports = [f"import {module}" for module in ("opconform", *plugins)]
+        imports = [f"import {module}" for module in ("opconform", *saved.plugins)]
         definitions = [f"{KERNEL} = opconform.torch_function({op.name!r})"]
     else:
         try:

@@ -77,7 +77,7 @@ class Bench:
         cases = self.subject.cases(self._check, self.corpus)
         for case in itertools.islice(cases, SAMPLE_CASES):
             if case.size <= LARGEST_SAMPLED and (verdict := self._verdict(case)):
-                passed += [case] * (verdict.telling and not verdict.problem)
+                passed += [case] * (verdict.discriminating and not verdict.problem)
                 failed += [Failed(case, verdict)] * self._is_alike(verdict)
         return passed, failed
 
@@ -113,7 +113,7 @@ class Bench:
 
     def _is_a_pass(self, case: Case | None, verdict: Verdict | None) -> bool:
         """Not where every result is 0, since that hides most faults."""
-        if case is None or verdict is None or verdict.problem or not verdict.telling:
+        if case is None or verdict is None or verdict.problem or not verdict.discriminating:
             return False
         return not all(x.is_zero for x in self.corpus.judge.outlines(case))
 

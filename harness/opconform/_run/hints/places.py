@@ -8,7 +8,7 @@ import numpy as np
 from opconform._spec import Array
 
 from .bench import Hint
-from .looks import Mismatch
+from .error_patterns import Mismatch
 
 # The largest chance that each case's fault would lie there anyway, for all cases together.
 MOST_CHANCE = 0.01

@@ -29,8 +29,8 @@ from .conditions import (
     other_values,
     wild_hints,
 )
+from .error_patterns import Mismatch, factor_hint, value_hint
 from .extents import extent_hints
-from .looks import Mismatch, factor_hint, value_hint
 from .places import place_hint
 
 LARGEST_CHANGED, LARGEST_SEEN = 2**18, 2**20
@@ -49,7 +49,7 @@ def find_hints(bench: Bench, small: Failed, found: Failed, may_run: bool) -> lis
         if may_run and Export.of(case):  # Exports are too slow for more.
             return [*_other_attribute(bench, [small, found]), *export_hints(bench, case)]
         if not (may_run and case.choices and asks_only_for(case, Guarded)):
-            return list(_looks([small], [small]))
+            return list(_error_patterns([small], [small]))
         others = [found, *(x for x in bench.sample[1] if x.case.name != found.case.name)]
         hints, case = calling_hints(bench, case)
         if bench.varies(small):
@@ -64,7 +64,11 @@ def find_hints(bench: Bench, small: Failed, found: Failed, may_run: bool) -> lis
             hints += corner_hints(bench, others)
         alike = [x for x in others if all(hint.fits(x) for hint in hints)][:SEEN_CASES]
         failures = [small, *(x for x in alike if x.case is not small.case)]
-        return [*_other_attribute(bench, failures), *_looks(failures, [small, found]), *hints]
+        return [
+            *_other_attribute(bench, failures),
+            *_error_patterns(failures, [small, found]),
+            *hints,
+        ]
 
 
 def _mismatches(failures: Sequence[Failed]) -> list[Mismatch]:
@@ -73,7 +77,7 @@ def _mismatches(failures: Sequence[Failed]) -> list[Mismatch]:
     return [x for x in seen if x is not None and x.got.size <= LARGEST_SEEN]
 
 
-def _looks(failures: Sequence[Failed], own: Sequence[Failed]) -> Iterator[Hint]:
+def _error_patterns(failures: Sequence[Failed], own: Sequence[Failed]) -> Iterator[Hint]:
     """Where two faults mix, a factor may show only in the failure's `own` cases."""
     name, dtype = str(failures[0].verdict.wrong_tensor), failures[0].case.dtype
     if not (seen := _mismatches(failures)):
@@ -102,7 +106,7 @@ def _other_attribute(bench: Bench, failures: Sequence[Failed]) -> Iterator[Hint]
     pairs = [(x, Mismatch.of(x)) for x in failures if x.verdict.wrong_tensor == name]
     seen = [(x.case, mismatch) for x, mismatch in pairs if mismatch is not None]
     # In one case, another function may agree by chance.
-    if len({case.fingerprint for case, mismatch in seen if mismatch.is_telling}) < 2:
+    if len({case.fingerprint for case, mismatch in seen if mismatch.is_discriminating}) < 2:
         return
     for spec in bench.subject.op.attrs:
         value = seen[0][0][spec.name]

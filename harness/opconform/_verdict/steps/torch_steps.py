@@ -155,7 +155,7 @@ class RandomDraws(PlainDispatchMode):
     """Lists the steps that advance a random generator."""
 
     def __init__(self, found: list[object]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._found = found
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -1,0 +1,1 @@
+"""The kernels and models that the measurements are made on."""

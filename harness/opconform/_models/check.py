@@ -1,0 +1,56 @@
+"""The check of a whole model, which runs given cases and leaves artefacts of its own."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import onnx
+import safetensors.numpy
+
+from opconform._backends.onnx.interface import shape_problem
+from opconform._files import SUFFIX
+from opconform._run.checks import Check, Repro
+from opconform._spec import Case, Results
+
+PATIENCE = 15  # A whole model gets this many times the time limit of an operator's case.
+
+
+@dataclass
+class ModelCheck:
+    """An ONNX model, its cases, and what each backend has returned for them so far."""
+
+    model: onnx.ModelProto
+    cases: Sequence[Case]
+    folder: Path | None  # Without one, each failure gets its own in the failure folder.
+    failure_folder: Path
+    _got: dict[str, dict[str, Results]] = field(default_factory=lambda: defaultdict(dict))
+
+    @property
+    def check(self) -> Check:
+        return Check(
+            "export", patience=PATIENCE, has_hints=False, review=self._review, repro=self.repro
+        )
+
+    def artefacts(self) -> dict[str, bytes]:
+        files = {"model.onnx": data} if (data := self.model.SerializeToString()) else {}
+        for case in self.cases:
+            assert case.stored is not None
+            groups = {"input": case.inputs, "expected": case.stored.results, **self._got[case.name]}
+            tensors = {f"{group}/{n}": x for group, xs in groups.items() for n, x in xs.items()}
+            files[f"{case.name}{SUFFIX}"] = safetensors.numpy.save(tensors)
+        return files
+
+    def repro(self, case: Case) -> Repro:
+        files, folder = self.artefacts(), self.folder
+        if folder is None:
+            digest = hashlib.sha256(b"".join(files.values())).hexdigest()[:8]
+            folder = self.failure_folder / f"model-{digest}"
+            files = {f"{folder.name}/{name}": data for name, data in files.items()}
+        path = folder.absolute() / f"{case.name}{SUFFIX}"
+        return Repro(path, files, [f"artefacts: {path.parent}"])
+
+    def _review(self, backend: str, case: Case, got: Results) -> str | None:
+        self._got[case.name][backend] = got
+        return shape_problem(self.model, list(got.values()))

@@ -1,0 +1,92 @@
+"""Where the outputs come from that a model is held against."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from opconform._backends.onnx.interface import fed_inputs
+from opconform._process import Raised, Start, WorkerCrash
+from opconform._spec import Array, Results, UsageError
+from opconform._verdict import Move
+
+from . import arguments
+from .graph_reference import GraphReference
+from .remote import Remote
+
+
+@dataclass
+class Source:
+    """Torch code or an ONNX model, in a worker. It takes inputs in the tested model's order."""
+
+    remote: Remote
+    label: str
+    input_order: Sequence[int] | None = None  # Ours, by its position.
+    output_names: Sequence[str] | None = None  # None for torch code.
+
+    def outputs(self, inputs: Results, move: Move | None = None) -> list[Array]:
+        """In its own order."""
+        try:
+            found: list[Array] = self.remote.run(self._ordered(inputs), *[move] * bool(move))
+        except (WorkerCrash, Raised) as error:
+            raise UsageError(f"{self.label} {what_happened(error)}") from error
+        return found
+
+    def keys(self, inputs: Results) -> Sequence[str]:
+        """The names of its outputs, if it has any."""
+        return self.output_names or self.remote.output_keys(self._ordered(inputs))
+
+    def named_outputs(self, inputs: Results, names: Sequence[str]) -> dict[str, Array]:
+        """By name if it has these names, and otherwise by position."""
+        outputs = self.outputs(inputs)
+        keys = self.keys(inputs) if len(outputs) > 1 else ()
+        if len(keys) == len(outputs) and set(names) <= set(keys):
+            return {name: outputs[list(keys).index(name)] for name in names}
+        if len(outputs) != len(names):
+            raise UsageError(f"{self.label} gave {len(outputs)} outputs for {list(names)}")
+        return dict(zip(names, outputs))
+
+    def sketches(self, inputs: Results) -> Any:
+        return self.remote.sketches(self._ordered(inputs))
+
+    def tensors(self, inputs: Results, keys: Sequence[str]) -> Any:
+        return self.remote.tensors(self._ordered(inputs), keys)
+
+    def _ordered(self, inputs: Results) -> list[Array]:
+        arrays = list(inputs.values())
+        return [arrays[i] for i in self.input_order or range(len(arrays))]
+
+
+def torch_source(
+    model: Any, inputs: Any, names: Sequence[str], label: str, start: Start, arithmetic: str
+) -> Source:
+    """`names` are those of the inputs, in the tested model's order."""
+    from opconform._backends.torch import exporters  # noqa: F401  So that each worker inherits it.
+    from opconform._backends.torch.model import TorchModel
+
+    is_named = isinstance(inputs, Mapping)
+    examples = [inputs[name] for name in names] if is_named else arguments.listed(inputs)
+    served = TorchModel(model, examples, names if is_named else (), arithmetic)
+    return Source(Remote(served, start), f"in eager PyTorch, {label}")
+
+
+def graph_source(
+    model: onnx.ModelProto,
+    feeds: Results,
+    libraries: Sequence[Path],
+    label: str,
+    start: Start,
+) -> Source:
+    own = fed_inputs(model)
+    if len(own) != len(feeds):
+        raise UsageError(f"{label} takes {own}, and not {list(feeds)}")
+    order = [list(feeds).index(name) for name in own] if set(own) == set(feeds) else None
+    remote = Remote(GraphReference(model, tuple(libraries)), start)
+    outputs = [value.name for value in model.graph.output]
+    return Source(remote, f"evaluated node by node, {label}", order, outputs)
+
+
+def what_happened(error: WorkerCrash | Raised) -> str:
+    return f"raised {error}" if isinstance(error, Raised) else str(error)
