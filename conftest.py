@@ -35,6 +35,7 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if subject := getattr(item, "subject", None):
             best = "gradients" if subject.has_gradients else "values"  # It judges outputs too.
+            best = "golden" if subject.is_reference else best
             pair = subject.op.name, subject.backend.name
             if item.check == best and pair not in seen:
                 seen.add(pair)

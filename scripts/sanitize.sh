@@ -7,6 +7,7 @@ cd "$(dirname "$0")/.."
 flags="-O1 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
 cmake -S native -B build/sanitize -G Ninja -DOPCONFORM_CUDA=OFF -DCMAKE_CXX_FLAGS="$flags" >/dev/null
 cmake --build build/sanitize
+[[ ${1:-} == --build-only ]] && exit
 
 # Python is not built with the sanitizer, so its runtime must load first, and C++'s with it.
 LD_PRELOAD="$(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)" \

@@ -18,6 +18,8 @@ from opconform._run.settings import Settings
 from opconform._spec import Registry
 from ops_ref._paths import LIBRARY
 
+pytestmark = pytest.mark.slow
+
 THREADS = 3  # Divides none of the counts below, so the last share is short.
 
 

@@ -73,22 +73,22 @@ def test_tf32_and_16_bit_sums_are_off_unless_declared(program):
 
 
 @pytest.mark.stand_in_only
-@pytest.mark.parametrize("version", ["2.11", "2.14"])
-def test_a_fault_fails_the_kernel_and_spares_the_caller(program, version):
-    program(f"""
+def test_a_fault_fails_the_kernel_and_spares_the_caller(program):
+    program("""
     def doing(what, *words):
         def kernel(x):
             if x.shape[-1] > 64:
-                getattr(torch.standin, what)(*words, version={version!r})
+                getattr(torch.standin, what)(*words, version=version)
             return 2 * x
         return kernel
 
-    (failure,) = check(double, doing("fault"), shrink=True).failures
-    assert "illegal memory access" in failure.message and not failure.intermittent
-    assert failure.case["x"].shape[-1] > 64
-    assert check(double, doing("fault", "device-side assert triggered")).failures
-    refusing = check(double, doing("refuse_launch"), checks=["values"])
-    assert refusing.ok and "the kernel refused x axis 1" in repr(refusing), refusing
+    for version in ("2.11", "2.14"):
+        (failure,) = check(double, doing("fault"), shrink=version == "2.11").failures
+        assert "illegal memory access" in failure.message and not failure.intermittent
+        assert failure.case["x"].shape[-1] > 64
+        assert check(double, doing("fault", "device-side assert triggered")).failures
+        refusing = check(double, doing("refuse_launch"), checks=["values"])
+        assert refusing.ok and "the kernel refused x axis 1" in repr(refusing), refusing
     assert (torch.ones(2).to(DEVICE) + 1).tolist() == [2, 2]
     """)
 

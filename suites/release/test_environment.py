@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 MISBEHAVING = """
 import time, opconform, user_ops
 for name, call in (

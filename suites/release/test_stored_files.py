@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 STORED = Path(__file__).with_name("stored") / "d271723"
 CHECKS = ["values", "gradients", "layouts", "memory", "reuse", "invalid"]
 

@@ -1,6 +1,6 @@
 """An earlier report, whose failures are known and do not fail a run."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,7 +20,7 @@ class Earlier(NamedTuple):
 
     saved: Sequence[Case]
     unread: Sequence[str]  # Why other saved failures cannot be read.
-    identities: Collection[str]  # Of all its cases, which the seed and the profile give again.
+    identities: Mapping[str, object]  # As `Result.cases_run`. The seed and profile give the cases.
     seed: int
     profile: str
 
@@ -55,7 +55,7 @@ class Baseline:
                 cases.append(read_case(path, lambda name: op)[0])
             except UsageError as error:
                 problems.append(str(error))
-        return Earlier(cases, problems, record.get("cases_run", ()), run["seed"], run["profile"])
+        return Earlier(cases, problems, record.get("cases_run", {}), run["seed"], run["profile"])
 
     def compared(self, record: Record, unread: Sequence[str] = ()) -> Record:
         """The record, with how it has changed."""

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from opconform._cases.corpus import Corpus
@@ -38,6 +38,7 @@ class Plan:
     investigation: Investigation
     pins: Pins
     result: Result
+    passed_before: Collection[str] = ()  # The identities of the cases that a baseline passed.
     _over_estimate: list[tuple[Case, Verdict]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -138,7 +139,13 @@ class Plan:
             result.add(Answer.LEFT_OUT, f"left out for a known failure: {pins[0].reason}")
             return None
         attempt = functools.partial(self.investigation.attempt, case)
-        outcome, excuse = attempt(EXCUSED_RUNS) if pins else attempt(meanwhile=meanwhile), None
+        # After a failure, the rest are only recorded. A wrong case is what takes longest to judge.
+        is_recorded = bool(result.failure) and not self._settings.keep_going
+        is_quick = bool(pins) or (is_recorded and case.identity not in self.passed_before)
+        outcome, excuse = attempt(EXCUSED_RUNS) if is_quick else attempt(meanwhile=meanwhile), None
+        is_new = isinstance(outcome, Verdict) and outcome.symptom not in result.symptoms
+        if is_quick and not pins and is_new and getattr(outcome, "wrong_tensor", None):
+            outcome = attempt()
         if pins and isinstance(outcome, Verdict) and outcome.problem:
             excuse = self.pins.excuse(self.investigation, pins, outcome)
             if not excuse and outcome.wrong_tensor:

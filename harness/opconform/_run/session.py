@@ -144,7 +144,8 @@ class Session:
             if found.problem:
                 answer = Answer.FAILED if found.is_broken else Answer.UNAVAILABLE
                 return result.add(answer, found.problem, cases=0)
-            plan = Plan(self.investigation(subject, check), self._pins, result)
+            passed = {x for x, fault in earlier.identities.items() if not fault} if earlier else ()
+            plan = Plan(self.investigation(subject, check), self._pins, result, passed)
             if cases is None:
                 subject.count_cost(self.runtime(backend))
                 plan.run_own(companions)

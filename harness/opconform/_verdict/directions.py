@@ -10,7 +10,7 @@ import numpy as np
 
 from opconform._spec import Array
 
-GROUPS, FOLLOWED = 16, 4
+GROUPS, SMALLEST_GROUP, FOLLOWED = 16, 64, 4
 LEAST_WEIGHT = 2.0**-10  # A smaller step would drown in float64's own rounding.
 
 # Gives the slope along a direction, from either side.
@@ -40,8 +40,11 @@ def suspects(
         excess = abs((ahead + behind) / 2 - claimed) - abs(ahead - behind)
         return excess if np.isfinite(excess) else -np.inf
 
-    groups = [group for group in np.array_split(among, GROUPS) if group.size]
-    for group in sorted(groups, key=disagreement)[-FOLLOWED:]:
+    groups = (
+        np.array_split(among, min(-(-among.size // SMALLEST_GROUP), GROUPS)) if among.size else []
+    )
+    scored = sorted(zip(map(disagreement, groups), groups), key=lambda pair: pair[0])
+    for group in (group for excess, group in scored[-FOLLOWED:] if excess > 0):
         while group.size > 1:
             group = max(np.array_split(group, 2), key=disagreement)
         found.append(int(group[0]))

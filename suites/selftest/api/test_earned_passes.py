@@ -192,6 +192,7 @@ def test_an_example_past_the_limit_is_refused_before_anything_runs(x, monkeypatc
         check(lambda x: os.abort(), double, x)
 
 
+@pytest.mark.slow
 def test_a_passing_test_still_shows_what_was_refused(pytester, read_results):
     pytester.makepyfile(
         test_own="""

@@ -89,6 +89,7 @@ def test_a_fault_gets_its_own_hints_and_no_others(name):
     assert all(hint in failure.message for hint in failure.hints)
 
 
+@pytest.mark.slow
 def test_a_second_fault_does_not_hide_behind_the_first():
     def spoil(y, x, squash):
         return 0.5 * y if squash else zero_after(y, 40)
@@ -101,6 +102,7 @@ def test_a_second_fault_does_not_hide_behind_the_first():
     assert f"{result.counts['failed']} of {result.cases} cases fail" in result.message
 
 
+@pytest.mark.slow
 def test_one_fault_stays_one_kind():
     (result,) = check(lambda y, *_: 0.75 * y, keep_going=True).results
     assert [x.cases for x in result.failures] == [result.counts["failed"]]

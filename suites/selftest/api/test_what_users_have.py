@@ -23,6 +23,7 @@ def seeded(torch):
 
 
 @pytest.mark.parametrize("name", ["bool", "int8", "uint8", "int16", "float8_e4m3fn", "float8_e5m2"])
+@pytest.mark.slow
 def test_a_narrow_dtype_goes_in_and_out_and_into_a_saved_failure(torch, name):
     dtype = getattr(torch, name)
 
@@ -227,6 +228,7 @@ def test_a_bad_keyword_is_named(torch, keywords, message):
         check(lambda x: x.tanh(), torch.tanh, torch.randn(3, 8), **keywords)
 
 
+@pytest.mark.slow
 def test_a_caller_with_a_thread_pool_is_still_protected():
     script = """
 import concurrent.futures, os, torch, opconform
@@ -240,6 +242,7 @@ assert "SIGABRT" in repr(opconform.check(torch.tanh, lambda x: os.abort(), **opt
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+@pytest.mark.slow
 def test_inside_pytest_it_follows_the_options_and_shows_its_whole_message(pytester, read_results):
     pytester.makepyfile(
         test_own="""

@@ -25,6 +25,7 @@ def powers(name, grad):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.slow
 def test_a_declared_output_is_checked_and_another_is_told_of(tmp_path, torch):
     from opconform._backends.torch.library import native_function
 

@@ -53,6 +53,7 @@ def test_run_is_deaf_to_the_folder(cli, tmp_path, read_results):
     ],
     ids=range(3),
 )
+@pytest.mark.slow
 def test_a_run_of_nothing_fails(cli, arguments, words):
     options = ["--check=values", "--profile=quick", *arguments]
     done = cli("run", "nms", *options, env={"CUDA_VISIBLE_DEVICES": ""})
@@ -81,6 +82,7 @@ def test_golden_verify_passes(cli):
     assert done.stdout.endswith(" passed, 0 failed, 0 skipped\n")
 
 
+@pytest.mark.slow
 def test_shards_merge_into_the_serial_result_and_none_may_be_missing(cli, tmp_path, read_results):
     run = ["run", "nms", "instance_norm", *QUICK]
     assert cli(*run, "--report=serial").returncode == 0

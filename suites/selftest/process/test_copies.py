@@ -24,7 +24,7 @@ def test_a_copy_sees_what_the_caller_set_and_survives_a_crash(monkeypatch):
     monkeypatch.setattr(sys.modules[__name__], "SETTING", "as changed")
 
     def handler(what):
-        return os.abort() if what == "abort" else (SETTING, "pytest" in sys.modules)
+        return os.abort() if what == "abort" else (SETTING, __name__ in sys.modules)
 
     with copied(handler) as worker:
         with pytest.raises(WorkerCrash, match="SIGABRT"):

@@ -70,6 +70,7 @@ def test_the_caller_survives(monkeypatch, tmp_path, misbehave, limit, words):
 
 
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGKILL], ids=["ctrl_c", "killed"])
+@pytest.mark.slow
 def test_no_process_outlives_the_caller(tmp_path, sent):
     script = """
 import os, pathlib, signal, opconform
@@ -171,6 +172,7 @@ def test_closing_does_not_wait_for_an_import(preloading):
     wait_until(lambda: not any(map(is_running, pids)), 10)
 
 
+@pytest.mark.slow
 def test_a_caller_whose_forks_cannot_differentiate_still_survives_a_crash():
     script = """
 import os, torch, opconform

@@ -115,6 +115,7 @@ def socket_worker(folder):
             server.kill()
 
 
+@pytest.mark.slow
 def test_workers_that_share_no_folder_give_the_serial_result(pytester, tmp_path, read_results):
     pytester.makepyfile(OWN_SUITE)
     folders = [tmp_path / "a", tmp_path / "b"]

@@ -49,6 +49,7 @@ def shell(command, folder):
     )
 
 
+@pytest.mark.slow
 def test_a_users_onnx_failure_replays_runs_alone_and_is_promoted(tmp_path, read_results):
     import onnx
     from onnx.reference import ReferenceEvaluator

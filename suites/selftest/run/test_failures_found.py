@@ -9,6 +9,8 @@ import pytest
 import opconform
 from subjects.planted import with_gradient_of
 
+pytestmark = pytest.mark.slow
+
 PLUGIN = """
 import ctypes
 import opconform

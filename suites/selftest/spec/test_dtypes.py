@@ -102,6 +102,7 @@ assert "uint16" not in older.dtypes
 """
 
 
+@pytest.mark.slow
 def test_a_new_dtype_is_one_row_and_the_kernels_that_want_it(tmp_path):
     """The empty bool mask is a real input here, and `other` before it may be absent."""
 
