@@ -17,6 +17,7 @@ import torch
 from torch._library.custom_ops import OPDEFS, CustomOpDef
 from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
 from torch.utils._pytree import tree_leaves as tree_leaves
+from torch.utils._pytree import tree_map_only as tree_map_only
 
 
 class PlainDispatchMode(TorchDispatchMode):

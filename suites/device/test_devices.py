@@ -29,9 +29,8 @@ def test_a_tensor_that_the_example_keeps_on_the_cpu_stays_there(program):
     """)
 
 
-@pytest.mark.parametrize("page", ["check.md", "from-examples.md"])
-def test_the_manuals_examples_pass_where_a_device_merely_exists(python, write, page):
-    blocks = re.findall(r"```python run\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+def test_the_manuals_examples_pass_where_a_device_merely_exists(python, write):
+    blocks = re.findall(r"```python run\n(.*?)```", (ROOT / "docs/check.md").read_text(), re.DOTALL)
     python(write("page.py", "\n".join(blocks), prelude=""))
 
 

@@ -30,6 +30,9 @@ def test_the_code_of_a_page_runs(page, tmp_path):
     command = [sys.executable, *(["-m", "pytest", *QUICK] if has_tests else []), "test_page.py"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+    if page.name == "README.md":
+        shown = re.search(r"```text\n.*\n(hint.*?)replay", page.read_text(), re.DOTALL)[1]
+        assert shown in done.stdout
 
 
 def test_every_field_of_a_description_is_explained():
@@ -41,3 +44,18 @@ def test_every_field_of_a_description_is_explained():
     kinds = (opconform.Operator, opconform.Input, opconform.Output, opconform.Attribute)
     names = {field.name for kind in kinds for field in fields(kind)}
     assert [name for name in sorted(names) if f"`{name}`" not in text] == []
+
+
+def test_every_link_leads_somewhere():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings}
+
+    broken = []
+    for page in (*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")):
+        prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+        for path, anchor in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", prose):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert broken == []

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from opconform._process import Raised, Start, WorkerCrash, in_a_worker
-from opconform._torch_private import tree_leaves
+from opconform._torch_private import tree_leaves, tree_map_only
 
 from .calls import Function
 from .held import Held, held_tensors, swapped
@@ -157,19 +157,11 @@ def _heeded(function: Function, names: list[str], example: Call, start: Start) -
         return [name for name in names if is_heeded(name, usual)]
 
     held: dict[str, Held] = {}
-    detached = _detached(example)
+    detached = tree_map_only(torch.Tensor, torch.Tensor.detach, example)
     try:
         return in_a_worker(find, start, patience=PATIENCE) if names else []
     except (Raised, WorkerCrash):
         return names
-
-
-def _detached(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _detached(item) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(map(_detached, value))
-    return value.detach() if torch.is_tensor(value) else value
 
 
 def _taking(function: Function, places: Mapping[str, Collection[str]], is_reference: bool) -> Any:

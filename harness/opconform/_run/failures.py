@@ -65,7 +65,7 @@ class Investigation:
             if confirmed and verdict.symptom != OVER_LIMIT:
                 case, verdict = self._shrunk(found, is_new)
                 self._require_sound_gradient(case, verdict)
-                verdict = self._with_advice(case, verdict)
+                verdict = self._with_advice(Failed(case, verdict), found)
                 verdict, hints = self._with_hints(Failed(case, verdict), found)
         if case.name != "shrunk":
             verdict = replace(verdict, notes=(*verdict.notes, *remarks))
@@ -94,15 +94,22 @@ class Investigation:
             note = f"there are no hints, since the search raised {describe_error(error)}"
             return replace(verdict, notes=(*verdict.notes, note)), []
 
-    def _with_advice(self, case: Case, verdict: Verdict) -> Verdict:
-        """Names the finest arithmetic under which the very results that failed would pass."""
-        subject, judge = self.subject, self.corpus.judge
-        if verdict.wrong_tensor is None or not verdict.answers:
+    def _with_advice(self, small: Failed, found: Failed) -> Verdict:
+        """Names the finest arithmetic under which the very results that failed would pass.
+
+        Those as found count too, since shrinking makes an error as small as it can.
+        """
+        subject, judge, verdict = self.subject, self.corpus.judge, small.verdict
+        failures = [found] if small.case is found.case else [found, small]
+        if not all(x.verdict.wrong_tensor and x.verdict.answers for x in failures):
             return verdict
         for name in coarser_arithmetics(subject.precision, subject.dtype):
             coarser = replace(subject, arithmetic=name)
-            found = coarser.judged(self.check, case, verdict.answers, judge, ADVICE_RUNS)
-            if found.discriminating and not found.problem:
+            again = (
+                coarser.judged(self.check, x.case, x.verdict.answers, judge, ADVICE_RUNS)
+                for x in failures
+            )
+            if all(x.discriminating and not x.problem for x in again):
                 advice = f"{ADVICE}={name!r}, if the kernel uses that"
                 return replace(verdict, notes=(advice, *verdict.notes))
         return verdict

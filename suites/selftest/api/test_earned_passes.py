@@ -227,3 +227,22 @@ def test_a_varied_call_on_which_the_references_backward_pass_raises_blames_no_on
     for kernel in (double, Singular.apply):
         report = check(lambda x: Singular.apply(x), kernel, x, checks=["gradients"])
         assert report and "could not tell" in repr(report), report
+
+
+def test_coarser_arithmetic_is_not_offered_for_an_error_that_shrinking_has_made_small(torch, x):
+    def padded_with_zeros(x):
+        return torch.nn.functional.pad(x, (0, -x.shape[-1] % 32)).softmax(-1)[..., : x.shape[-1]]
+
+    (failure,) = check(lambda x: x.softmax(-1), padded_with_zeros, x, shrink=True).failures
+    assert "tf32" not in failure.message
+
+
+@pytest.mark.slow
+def test_a_kernel_that_tunes_many_configs_gets_few_shapes_in_all_checks(torch, monkeypatch):
+    from opconform._backends.torch.function import FunctionAdapter
+    from opconform._spec.guesses import KernelCost
+
+    monkeypatch.setattr(FunctionAdapter, "cost", lambda self, run: KernelCost(compilations=16))
+    report = opconform.check(torch.mm, torch.mm, examples=[(torch.randn(8, 16), torch.randn(16, 4))])
+    shapes = {repr(call.shapes) for result in report.results for call in result.coverage.calls}
+    assert report.ok and report.cases > 800 and 12 < len(shapes) <= 24, len(shapes)

@@ -52,7 +52,8 @@ class Trace:
     @property
     def unknown_steps(self) -> tuple[str, ...]:
         """Those that have no model of their errors."""
-        return tuple(self._recorded[0].unknown)
+        recording = self._recorded[0]
+        return tuple(recording.unknown) if recording.follows else ("the whole reference",)
 
     def errors(self, number: int) -> list[Array] | None:
         """One imagined error for each element. Infinity is any number, and NaN anything at all."""
