@@ -108,6 +108,8 @@ class Buffer(NamedTuple):
 
 
 class Planned(NamedTuple):
+    """One output, as a kernel declares it before it runs."""
+
     dtype: str
     shape: tuple[int, ...]
     origins: tuple[int, ...]

@@ -9,7 +9,10 @@ from opconform._verdict import Judge
 
 
 class SavedFailure(NamedTuple):
-    """`plugins` are the user's modules, and `prefix` sets a shell up to import them."""
+    """A failed case, and the file that it was saved in.
+
+    `plugins` are the user's modules, and `prefix` sets a shell up to import them.
+    """
 
     call: Any
     case: Case

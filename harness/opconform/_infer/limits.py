@@ -23,7 +23,10 @@ SHOWN = 4
 
 @dataclass
 class Limits:
-    """Of one kernel near one example. `taken` has only the ties in which it refuses some count."""
+    """The extents, ranks and attributes that a kernel takes near one example.
+
+    `taken` has only the ties in which it refuses some count.
+    """
 
     inference: Inference
     taken: dict[Tie, list[int]] = field(default_factory=dict)

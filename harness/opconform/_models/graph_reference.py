@@ -31,7 +31,10 @@ class Part(NamedTuple):
 
 
 class GraphReference:
-    """Its methods are called in a worker. They work on the inputs that `run` was last given."""
+    """An ONNX graph that is evaluated node by node, as the reference for a model.
+
+    Its methods are called in a worker. They work on the inputs that `run` was last given.
+    """
 
     def __init__(self, model: onnx.ModelProto, libraries: Sequence[Path]) -> None:
         self._graph, self._libraries = ModelGraph(model), libraries

@@ -29,7 +29,7 @@ def each_float(value: Any, change: Any) -> Any:
 
 
 class NodeRunner:
-    """It keeps one unoptimised ONNX Runtime session."""
+    """Evaluates one node in ONNX Runtime. It keeps one unoptimised ONNX Runtime session."""
 
     def __init__(self, graph: ModelGraph, index: int, libraries: Sequence[Path]) -> None:
         self._graph, self._node = graph, graph.nodes[index]

@@ -9,7 +9,10 @@ from .check import PATIENCE
 
 
 class Remote:
-    """Each call runs on a copy of the object in a worker, and may raise Raised or WorkerCrash."""
+    """A proxy for an object that lives in a worker.
+
+    Each call runs on a copy of the object in a worker, and may raise Raised or WorkerCrash.
+    """
 
     def __init__(self, served: object, start: Start) -> None:
         self.worker = Worker(lambda method, *rest: getattr(served, method)(*rest), start)

@@ -41,7 +41,9 @@ from .source import Source
 
 @dataclass
 class ModelRun:
-    """Gives a result for each backend.
+    """The check of one ONNX model on its backends.
+
+    Gives a result for each backend.
 
     Attributes:
         own: The model's GraphReference.

@@ -18,6 +18,8 @@ from opconform._spec.outcome import change_kind, decide
 
 
 class ConformanceItem(pytest.Item):
+    """The pytest test of one operator, backend, dtype and check."""
+
     def __init__(
         self,
         *,

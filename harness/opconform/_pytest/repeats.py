@@ -8,7 +8,10 @@ from opconform._report.faults import faults
 
 
 class HiddenRepeats:
-    """A plugin. It hides them only while pytest prints its section of failures, and not with -v."""
+    """A pytest plugin that shows a fault once, and not for each of its results.
+
+    It hides them only while pytest prints its section of failures, and not with -v.
+    """
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config

@@ -35,6 +35,8 @@ from .selection import Selection
 
 
 class Run:
+    """The pytest plugin of a run that has conformance tests: their session, and their report."""
+
     def __init__(self, config: pytest.Config, seed: int) -> None:
         self._config, self._option = config, config.option
         self._selection = Selection(config)

@@ -15,6 +15,8 @@ PACKAGED = Path(__file__).parent / "packaged" / "conformance.py"
 
 
 class Selection:
+    """The operators, backends, dtypes and checks that pytest's options ask for."""
+
     def __init__(self, config: pytest.Config) -> None:
         self._option = option = config.option
         self._chosen = {kind: getattr(option, f"conform_{kind}") for kind in KINDS}

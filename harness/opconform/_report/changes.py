@@ -27,7 +27,7 @@ MARKED_GROWTH, LEAST_GROWN_SHARE = 4, 0.1
 
 
 class Change(NamedTuple):
-    """Of one result. `kind` is one of the HEADINGS."""
+    """How one result differs between two runs. `kind` is one of the HEADINGS."""
 
     kind: str
     key: tuple[str, ...]

@@ -11,7 +11,7 @@ from .subject import Subject
 
 @dataclass
 class Availability:
-    """With no `problem`, cases can be tried."""
+    """Whether this machine can run a backend. With no `problem`, cases can be tried."""
 
     versions: dict[str, str] = field(default_factory=dict)
     problem: str | None = None

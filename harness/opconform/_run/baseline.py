@@ -27,7 +27,10 @@ class Earlier(NamedTuple):
 
 @dataclass(frozen=True)
 class Baseline:
-    """`folder` has the saved failures."""
+    """An earlier report, which excuses the failures that it has recorded.
+
+    `folder` has the saved failures.
+    """
 
     folder: str
     report: dict[str, Any]

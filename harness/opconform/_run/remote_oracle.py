@@ -40,7 +40,10 @@ class _Oracles:
 
 
 class RemoteOracle(Judge):
-    """Raises ReferenceCrash for a case on which the reference crashes or goes over a limit."""
+    """An Oracle in a worker.
+
+    Raises ReferenceCrash for a case on which the reference crashes or goes over a limit.
+    """
 
     def __init__(self, op: Operator, worker: Worker) -> None:
         self.op, self._worker = op, worker

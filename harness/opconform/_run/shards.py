@@ -19,6 +19,8 @@ NO_REPLAY = "its shard had no baseline"
 
 
 class Shard(NamedTuple):
+    """One of the parts into which a run is split among machines."""
+
     number: int
     total: int
 

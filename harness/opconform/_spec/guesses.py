@@ -24,7 +24,10 @@ class KernelCost(NamedTuple):
 
 
 class Guesses(Protocol):
-    """A kernel need not take a case that was only guessed. It may refuse it, and get another."""
+    """A generator whose cases are guessed from the user's examples.
+
+    A kernel need not take a case that was only guessed. It may refuse it, and get another.
+    """
 
     @property
     def large_examples(self) -> Mapping[str, Arguments]:

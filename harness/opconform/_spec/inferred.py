@@ -11,7 +11,10 @@ from .operator import Operator
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Inferred(Operator):
-    """Its generator may guess, and its outputs may have more than one right dtype."""
+    """An operator that was inferred from a reference and examples.
+
+    Its generator may guess, and its outputs may have more than one right dtype.
+    """
 
     guesses: Guesses | None = None  # None if the user's own function draws the cases.
     # By output, the dtypes that it may have besides its own, as a statistic may be float32.

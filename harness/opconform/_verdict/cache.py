@@ -34,7 +34,10 @@ class Cache:
 
 
 class DiskCache(Cache):
-    """For long runs. Its file has no name, so it is read only here and cannot be left behind."""
+    """A cache in a temporary file.
+
+    Its file has no name, so it is read only here and cannot be left behind.
+    """
 
     def __init__(self) -> None:
         super().__init__()

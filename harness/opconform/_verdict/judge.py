@@ -26,7 +26,10 @@ class Outline(NamedTuple):
 
 
 class Judge:
-    """A way to an Oracle. Everything that runs the reference goes through `ask`."""
+    """The interface to an Oracle, which may be in another process.
+
+    Everything that runs the reference goes through `ask`.
+    """
 
     op: Operator
 

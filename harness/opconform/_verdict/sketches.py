@@ -11,7 +11,10 @@ LENGTH = 64
 
 
 class Sketch(NamedTuple):
-    """Two tensors of one size are about as far apart as their `numbers`."""
+    """A few numbers that stand for a tensor, so that it can be matched with others.
+
+    Two tensors of one size are about as far apart as their `numbers`.
+    """
 
     shape: tuple[int, ...]
     size: int

@@ -243,6 +243,8 @@ def test_a_kernel_that_tunes_many_configs_gets_few_shapes_in_all_checks(torch, m
     from opconform._spec.guesses import KernelCost
 
     monkeypatch.setattr(FunctionAdapter, "cost", lambda self, run: KernelCost(compilations=16))
-    report = opconform.check(torch.mm, torch.mm, examples=[(torch.randn(8, 16), torch.randn(16, 4))])
+    report = opconform.check(
+        torch.mm, torch.mm, examples=[(torch.randn(8, 16), torch.randn(16, 4))]
+    )
     shapes = {repr(call.shapes) for result in report.results for call in result.coverage.calls}
     assert report.ok and report.cases > 800 and 12 < len(shapes) <= 24, len(shapes)

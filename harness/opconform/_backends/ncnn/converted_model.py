@@ -14,7 +14,10 @@ from .pnnx import ConvertedNet
 
 
 class ConvertedModel:
-    """pnnx crashes on our nodes, so the graph is cut at them, and each piece is converted alone."""
+    """An ONNX model as ncnn runs it after conversion.
+
+    pnnx crashes on our nodes, so the graph is cut at them, and each piece is converted alone.
+    """
 
     def __init__(self, model: onnx.ModelProto) -> None:
         self._model, graph = model, model.graph

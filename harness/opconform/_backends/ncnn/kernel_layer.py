@@ -36,6 +36,8 @@ def plan(inputs: Sequence[Array | None], *, library: str, **kernel: Any) -> Kern
 
 
 class KernelLayer(ncnn.Layer):  # type: ignore[misc]
+    """An ncnn layer that calls a kernel through the C ABI."""
+
     def __init__(self) -> None:
         super().__init__()
         _alive.add(self)

@@ -16,7 +16,10 @@ KEPT_NETS = 256  # The checks of an operator run the same attributes.
 
 
 class KernelNet:
-    """One Net serves all shapes. Only a change of dtype, or to a scalar, loads another."""
+    """An ncnn Net whose only layer is one of our kernels.
+
+    One Net serves all shapes. Only a change of dtype, or to a scalar, loads another.
+    """
 
     def __init__(self, library: NativeLibrary, name: str, attributes: str) -> None:
         self._kernel: dict[str, Any] = {

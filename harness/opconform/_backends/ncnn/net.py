@@ -42,7 +42,10 @@ def _field(key: int, value: int | float | bytes) -> str:
 
 
 class Net:
-    """`weights` is the content of the .bin file."""
+    """An ncnn network that is loaded from the text of a .param file.
+
+    `weights` is the content of the .bin file.
+    """
 
     def __init__(self, text: str, weights: bytes = b"") -> None:
         self._net = ncnn.Net()

@@ -12,7 +12,7 @@ DynamicAxes = Mapping[str, Mapping[int, str]]
 
 @dataclass(frozen=True)
 class Interface:
-    """None leaves a part open."""
+    """The names, dynamic axes and opset that an ONNX model must have. None leaves a part open."""
 
     input_names: Sequence[str]
     output_names: Sequence[str]

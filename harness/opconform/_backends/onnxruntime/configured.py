@@ -14,7 +14,10 @@ CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
 
 class ConfiguredAdapter(OnnxRuntimeAdapter):
-    """`providers` and `options` are as InferenceSession takes them. It keeps `base`'s libraries."""
+    """Runs ONNX Runtime with the user's providers and session options.
+
+    `providers` and `options` are as InferenceSession takes them. It keeps `base`'s libraries.
+    """
 
     def __init__(
         self,

@@ -16,7 +16,10 @@ from .profile import Feeds
 
 
 class Output(trt.IOutputAllocator):  # type: ignore[misc]
-    """Where the shape depends on the data, TensorRT asks for the memory while it runs."""
+    """The allocator of one output of an engine.
+
+    Where the shape depends on the data, TensorRT asks for the memory while it runs.
+    """
 
     def __init__(self, dtype: str, shape: Sequence[int], device: str) -> None:
         trt.IOutputAllocator.__init__(self)
@@ -49,7 +52,7 @@ def _stream() -> Any:
 
 
 class Engine:
-    """Every call uses one execution context."""
+    """A TensorRT engine that is loaded and ready to run. Every call uses one execution context."""
 
     def __init__(self, plan: bytes, output_names: Sequence[str]) -> None:
         with stage("load the engine"):

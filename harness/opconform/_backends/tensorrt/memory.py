@@ -16,7 +16,10 @@ POISON = 0xFF  # NaN in every float dtype, so an element that is never written s
 
 
 class Block:
-    """Its address is never null, even when it is empty."""
+    """A piece of memory for one of an engine's tensors.
+
+    Its address is never null, even when it is empty.
+    """
 
     def __init__(self, size: int, device: str, alignment: int = 256) -> None:
         whole = torch.full((size + 2 * alignment,), POISON, dtype=torch.uint8, device=device)

@@ -25,6 +25,8 @@ UNKNOWN_EXTENT = 2
 
 
 class Kernel(NamedTuple):
+    """The native kernel that one node of a model stands for."""
+
     library: Path
     name: str
 

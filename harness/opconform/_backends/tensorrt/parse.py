@@ -11,6 +11,8 @@ from .profile import Profile
 
 
 class Parsed(NamedTuple):
+    """An ONNX model as a TensorRT network."""
+
     network: Any
     parser: Any  # Owns the network's weights.
 

@@ -21,7 +21,10 @@ FIELDS = ("attributes", "signature")
 
 
 class Plugin(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPluginV3OneRuntime):  # type: ignore[misc]
-    """A kernel whose outputs are counted gets one more output, the count."""
+    """A TensorRT plugin that calls a kernel through the C ABI.
+
+    A kernel whose outputs are counted gets one more output, the count.
+    """
 
     def __init__(self, kernel: Kernel, fields: Mapping[str, str], device: str, phase: Any) -> None:
         trt.IPluginV3.__init__(self)
@@ -149,7 +152,10 @@ class Plugin(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPl
 
 
 class Creator(trt.IPluginCreatorV3One):  # type: ignore[misc]
-    """The namespace is the library's path, so two libraries may have kernels of one name."""
+    """What TensorRT's parser asks for the plugin of one kernel.
+
+    The namespace is the library's path, so two libraries may have kernels of one name.
+    """
 
     def __init__(self, kernel: Kernel, device: str) -> None:
         trt.IPluginCreatorV3One.__init__(self)

@@ -12,7 +12,10 @@ Shapes = Mapping[str, tuple[int, ...]]
 
 @dataclass(frozen=True)
 class Profile:
-    """Both ends are shapes of real inputs, since TensorRT rejects an end that is inconsistent."""
+    """The range of input shapes that one engine is built for.
+
+    Both ends are shapes of real inputs, since TensorRT rejects an end that is inconsistent.
+    """
 
     smallest: Shapes
     largest: Shapes

@@ -26,7 +26,10 @@ class _Loaded(NamedTuple):
 
 
 class Session:
-    """Other shapes widen an engine's profile where they can, so that one engine meets them all."""
+    """The engines of one ONNX model.
+
+    Other shapes widen an engine's profile where they can, so that one engine meets them all.
+    """
 
     def __init__(
         self, model: ModelProto, libraries: Sequence[Path], *, tf32: bool, optimization_level: int

@@ -20,7 +20,9 @@ Function = Callable[..., Any]
 
 
 class Call:
-    """The forward pass runs at once, and the backward pass only when the results are read.
+    """One call of a torch function on a case.
+
+    The forward pass runs at once, and the backward pass only when the results are read.
 
     So other calls can come between the two, as they do in a network.
     """

@@ -19,7 +19,9 @@ from .settings import CallersSettings, declared_arithmetic
 
 
 class TorchModel:
-    """Inputs go to the devices of the examples. A module runs in evaluation mode.
+    """A user's module or function, to be run and exported in a worker.
+
+    Inputs go to the devices of the examples. A module runs in evaluation mode.
 
     They go by `names` if those are all the model's own parameters, and otherwise by position.
     """

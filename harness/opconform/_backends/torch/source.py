@@ -17,7 +17,9 @@ class NoSource(Exception):
 
 
 class Source:
-    """Copies code of the function's own package and of the user, and imports what is installed.
+    """The text of a function and of all that it uses, for a failure's script.
+
+    Copies code of the function's own package and of the user, and imports what is installed.
 
     The script must define `inf` and `nan`.
     """

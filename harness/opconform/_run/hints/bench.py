@@ -20,6 +20,8 @@ RUNS = 4  # With few reruns, a verdict errs towards failing. A hint rests on pas
 
 
 class Failed(NamedTuple):
+    """A case, and the verdict that it is wrong."""
+
     case: Case
     verdict: Verdict
 
@@ -33,7 +35,10 @@ class Hint:
 
 
 class Bench:
-    """Once its budget is spent, no case passes or fails, so nothing more is claimed."""
+    """Runs changed copies of a failed case, to find hints.
+
+    Once its budget is spent, no case passes or fails, so nothing more is claimed.
+    """
 
     def __init__(
         self, subject: Subject, check: Check, corpus: Corpus, runtime: Runtime, symptom: str

@@ -19,6 +19,8 @@ TELLING_EXTENT = 8  # A smaller one may have stopped shrinking by chance.
 
 
 class Axis(NamedTuple):
+    """An axis of an input, whose extent a failure may depend on."""
+
     name: str
     position: int
 
