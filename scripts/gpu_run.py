@@ -114,7 +114,7 @@ class Run:
         if not shutil.which(SANITIZER[0]):
             raise NotPassed(f"NOT RUN, since there is no {SANITIZER[0]}")
         tests = self.pytest("full", ["gpu/test_in_one_process.py"], self.workers)
-        tests += ["-k", "nms"] * self.options.rehearse
+        tests += ["-k", "[nms-"] * self.options.rehearse
         # torch's caching allocator would hide an overrun inside one of its blocks.
         self.execute([*SANITIZER, *tests], log, PYTORCH_NO_CUDA_MEMORY_CACHING="1")
 
