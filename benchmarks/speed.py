@@ -118,7 +118,7 @@ def throughput(repeats: int) -> None:
         return [*(cases / seconds for cases, seconds in runs), usual_loop(seed)]
 
     first, further, baseline = np.median(list(map(rates, range(repeats))), axis=0)
-    row("roi_align judged on onnxruntime / the usual loop", first, baseline, "cases/s", ">= 1.5")
+    row("roi_align judged on onnxruntime / the usual loop", first, baseline, "cases/s", ">= 2.5")
     row("on a further backend / the usual loop", further, baseline, "cases/s", ">= 3")
 
 
@@ -159,17 +159,17 @@ def scaling(repeats: int, empty: Path) -> None:
     row("peak memory of 1,000 cases / 50", *peaks, "GB", "flat")
 
 
-def catalogue(repeats: int, empty: Path) -> None:
+def catalogue(repeats: int, empty: Path, commit: str) -> None:
+    """Beside the harness of another commit, which runs the kernels that are built here."""
     # Required, since a backend that is missing would make the run quick.
-    command = [*OPCONFORM, "run", "--backend=reference", "--backend=onnxruntime_mmdeploy"]
+    command = [*OPCONFORM, "run", "-n", "2", "--backend=reference"]
     command += [f"--require={name}{kind}" for name in CPU_RUNTIMES for kind in ("", "_builtin")]
-    runs = [
-        (*run_process(command, empty, 1), run_process([*command, "-n", "2"], empty)[0])
-        for _ in range(repeats)
-    ]
-    serial, peak, parallel = np.median(runs, axis=0)
-    row("the catalogue serially / with -n 2", serial, parallel, "s", ">= 1.7, about 300 s")
-    row("peak memory of one pytest worker and its own / 2", peak, 2, "GB", "< 1")
+    (other := empty / commit).mkdir()
+    archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
+    subprocess.run(["tar", "-x", "-C", other], input=archive, check=True)
+    earlier = ["env", f"PYTHONPATH={other / 'harness'}:{other}", *command]
+    runs = [[run_process(x, empty)[0] for x in (command, earlier)] for _ in range(repeats)]
+    row(f"the catalogue with -n 2 / at {commit}", *np.median(runs, axis=0), "s", "<= 0.7")
 
 
 def main() -> None:
@@ -177,6 +177,7 @@ def main() -> None:
     parts = ["start-up", "scaling", "throughput", "catalogue"]
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--against", default="22ee25b", help="a commit, for the catalogue")
     options = parser.parse_args()
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     print(f"{'what / baseline':54} {'measured':>9} {'baseline':>9} {'':8} {'ratio':>6}  target")
@@ -188,7 +189,7 @@ def main() -> None:
         if "throughput" in options.only:
             throughput(options.repeats)
         if "catalogue" in options.only:
-            catalogue(options.repeats, Path(folder))
+            catalogue(options.repeats, Path(folder), options.against)
 
 
 if __name__ == "__main__":

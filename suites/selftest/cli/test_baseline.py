@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from opconform._report.changes import changes_between, symptoms_of
+from opconform._report.upgrade import upgraded
 from opconform._spec import Result
 
 PLUGIN = """
@@ -129,7 +130,9 @@ def test_a_released_report_works_on_either_side(cli, pytestconfig):
     ],
 )
 def test_the_symptom_in_an_early_report(problem, symptom):
-    assert symptoms_of({"status": "failed", "failure": {"problem": problem}}) == {symptom}
+    record = {"status": "failed", "message": "", "failure": {"problem": problem, "file": "x"}}
+    (record,) = upgraded({"environment": {}, "results": [record]})["results"]
+    assert symptoms_of(record) == {symptom}
 
 
 @pytest.mark.parametrize(
