@@ -87,7 +87,6 @@ class _Observed(NamedTuple):
     """What the reference does on the examples themselves."""
 
     behaviour: Behaviour
-    unread: list[str]
     outputs: list[Output]
     wider_dtypes: dict[str, set[str]]
 
@@ -148,12 +147,14 @@ def describe(
     )
     size = max(sum(x.size for x in example.present.values()) for example in known)
     try:
-        behaviour, unread, outputs, wider = in_a_worker(
+        behaviour, outputs, wider = in_a_worker(
             observe, options.start, patience=PATIENCE + size / 2**16, memory=memory_for(size)
         )
     except WorkerCrash as crash:
         raise DescriptionError(name, f"on an example, its reference {crash}") from None
     function = _as_reference(form, lifted.reference, behaviour)
+    tried = Reference(function, options.start)
+    unread = unread_inputs(tried, known, behaviour.updated)
     notes = [f"the reference was run with {behaviour.kind}"]
 
     nameable = [*form.inputs, *(output.name for output in outputs[1:]), *lifted.gaps]
@@ -190,7 +191,9 @@ def describe(
         )
         by_differences = options.gradients and differentiable and behaviour.kind == "numpy"
         effort = options.effort * (EFFORT_WITH_DIFFERENCES if by_differences else 1)
-        near = NearExamples(Reference(function, options.start), known, hints, effort, options.seed)
+        near = NearExamples(tried, known, hints, effort, options.seed)
+    else:
+        tried.close()
     op = Inferred(
         name,
         inputs=[
@@ -235,7 +238,6 @@ def _observe(
     natural = as_written if behaviour.kind == "torch" else _unknown
     return _Observed(
         behaviour,
-        unread_inputs(function, examples, behaviour.updated),
         *with_natural_dtypes(outputs, natural, examples, _tested_dtype(examples[0])),
     )
 

@@ -17,7 +17,7 @@ from opconform._torch_private import was_updated
 
 from .calls import Function, Unlike
 from .example import Example
-from .reference import results_of, same_results
+from .reference import Reference, same_results
 
 NARROW = ("float16", "bfloat16", *FLOAT8)
 
@@ -120,7 +120,7 @@ def _run(reference: Function, example: Example, kind: str, leaves: Collection[st
 
 
 def unread_inputs(
-    reference: Function, examples: Sequence[Example], updated: Collection[str]
+    reference: Reference, examples: Sequence[Example], updated: Collection[str]
 ) -> list[str]:
     """Workspaces, which it would take as None too, and outputs that it overwrites whole."""
 
@@ -130,12 +130,12 @@ def unread_inputs(
             np.full_like(array, np.nan) if is_float(array) else cast(array == 0, dtype_name(array))
         )
         trials = [other] if name in updated else [other, None]
-        return bool(array.size) and all(
-            same_results(results_of(reference, example.with_inputs({name: x})), usual)
+        return bool(array.size and usual) and all(
+            same_results(reference.results(example.with_inputs({name: x})), usual)
             for x in trials
         )
 
-    usual = {example: results_of(reference, example) for example in examples}
+    usual = {example: reference.results(example) for example in examples}
     return [
         name
         for name in examples[0].inputs

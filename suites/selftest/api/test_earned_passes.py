@@ -1,6 +1,7 @@
 """`check` is ok only for what it compared, whatever the clock does, and spares its caller."""
 
 import copy
+import ctypes
 import os
 import random
 import time
@@ -248,3 +249,12 @@ def test_a_kernel_that_tunes_many_configs_gets_few_shapes_in_all_checks(torch, m
     )
     shapes = {repr(call.shapes) for result in report.results for call in result.coverage.calls}
     assert report.ok and report.cases > 800 and 12 < len(shapes) <= 24, len(shapes)
+
+
+def test_a_reference_may_crash_on_the_nan_that_probes_its_inputs(torch):
+    """As LAPACK does in `eig`."""
+
+    def reference(x):
+        return ctypes.string_at(0) if x.isnan().any() else 2 * x
+
+    assert check(reference, lambda x: x + x, torch.randn(3))
