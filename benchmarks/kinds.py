@@ -12,8 +12,10 @@ import torch
 
 import opconform
 from subjects.kinds import KINDS
+from subjects.serving import SERVING
 
 LEAST_CAUGHT = 0.9
+SUBJECTS = KINDS | SERVING
 
 
 def delayed(kernel, seconds):
@@ -25,7 +27,7 @@ def delayed(kernel, seconds):
 
 
 def check(name, fault, seed=0, delay=0, **keywords):
-    kind = KINDS[name]
+    kind = SUBJECTS[name]
     torch.manual_seed(seed)
     keywords |= {"examples": [kind.example()], "seed": seed, "shrink": False}
     kernel = delayed(kind.with_fault(fault), delay) if delay else kind.with_fault(fault)
@@ -46,12 +48,14 @@ def outcome(job):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=list(KINDS), help="kinds; default: all")
+    parser.add_argument("names", nargs="*", help="kinds; default: the training kernels")
+    parser.add_argument("--serving", action="store_true", help="the serving kernels instead")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--delay", type=float, default=0, help="seconds to add to each call")
     parser.add_argument("-n", type=int, default=2, help="processes")
     options = parser.parse_args()
-    jobs = [(n, fault) for n in options.names for fault in (None, *KINDS[n].faults)]
+    options.names = options.names or list(SERVING if options.serving else KINDS)
+    jobs = [(n, fault) for n in options.names for fault in (None, *SUBJECTS[n].faults)]
     jobs = [(*job, options.seed, options.delay) for job in jobs]
     passed = caught = 0
     torch.set_num_threads(1)

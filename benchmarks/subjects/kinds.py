@@ -28,9 +28,9 @@ class Kind:
 KINDS = {}
 
 
-def kind(reference, example, faults, **keywords):
+def kind(reference, example, faults, into=KINDS, **keywords):
     def register(kernel):
-        KINDS[kernel.__name__] = Kind(reference, kernel, example, tuple(faults.split()), keywords)
+        into[kernel.__name__] = Kind(reference, kernel, example, tuple(faults.split()), keywords)
         return kernel
 
     return register
