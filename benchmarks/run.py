@@ -7,7 +7,8 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 NEEDS = {
-    "liger": ["--no-deps", "liger-kernel"],  # A release that is installed already stays.
+    # A release that is installed already stays.
+    "triton_libraries": ["--no-deps", "liger-kernel", "fla-core", "einops"],
     "models": ["transformers", "polygraphy", "psutil"],
 }
 

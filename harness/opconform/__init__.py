@@ -10,13 +10,15 @@ _EXPORTS = {
     "_api.check": "check",
     "_api.check_model": "check_model",
     "_api.functions": "register_export torch_function",
+    "_api.infer": "infer",
     "_api.suite": "suite",
     "_backends.native": "NativeLibrary",
     "_backends.onnx": "Graph OnnxAdapter",
     "_backends.onnxruntime.adapter": "OnnxRuntimeAdapter",
     "_backends.tensorrt.adapter": "TensorRTAdapter",
     "_cases.draw": "Draw",
-    "_cases.signature": "signature",
+    "_cases.signatures.parsing": "signature",
+    "_cases.signatures.signature": "Signature",
     "_run.registry": "implements register",
     "_spec.backend": "Adapter Backend Implementation NotRun",
     "_spec.case": "Case",
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
     from ._api.check_model import check_model as check_model
     from ._api.functions import register_export as register_export
     from ._api.functions import torch_function as torch_function
+    from ._api.infer import infer as infer
     from ._api.suite import suite as suite
     from ._backends.native import NativeLibrary as NativeLibrary
     from ._backends.onnx.adapter import OnnxAdapter as OnnxAdapter
@@ -41,7 +44,8 @@ if TYPE_CHECKING:
     from ._backends.onnxruntime.adapter import OnnxRuntimeAdapter as OnnxRuntimeAdapter
     from ._backends.tensorrt.adapter import TensorRTAdapter as TensorRTAdapter
     from ._cases.draw import Draw as Draw
-    from ._cases.signature import signature as signature
+    from ._cases.signatures.parsing import signature as signature
+    from ._cases.signatures.signature import Signature as Signature
     from ._run.registry import implements as implements
     from ._run.registry import register as register
     from ._spec import Adapter as Adapter

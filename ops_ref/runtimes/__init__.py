@@ -7,9 +7,12 @@ import importlib
 import pkgutil
 
 import ops_ref
-from opconform import Implementation, NativeLibrary, Operator, register
+from opconform import Arithmetic, Implementation, NativeLibrary, Operator, register
 
 from .._paths import LIBRARY
+
+# These are held to the finest arithmetic, unless a table names another.
+EXACT = ("native", "torch_builtin", "onnxruntime_builtin")
 
 
 def _register_all() -> None:
@@ -19,6 +22,7 @@ def _register_all() -> None:
             for value in vars(importlib.import_module(found.name)).values():
                 if isinstance(value, Operator) and value.reference.__module__ == found.name:
                     register(value, Implementation("native", value.name, library))
+                    register(*(Arithmetic(name, value.name, "float32") for name in EXACT))
     for found in pkgutil.walk_packages(__path__, f"{__name__}."):
         importlib.import_module(found.name)
 

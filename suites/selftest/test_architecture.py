@@ -31,7 +31,7 @@ def test_the_harness_knows_no_operator_by_name():
         for path, node in nodes()
         if isinstance(node, ast.Constant) and node.value in names
     }
-    assert found == {("steps", "topk")}  # That is torch's own topk, as a step of any reference.
+    assert found == {("steps", "topk"), ("_infer", "gather")}  # torch's own, as steps.
 
 
 def test_collecting_our_tests_imports_nothing_slow(pytestconfig):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from opconform._backends.torch.forking import safest_start
 from opconform._cases.draw import Draw
+from opconform._cases.signatures.signature import Signature
 from opconform._process import OutOfTime, Start, time_limited
 from opconform._run.checks import CHECKS
 from opconform._run.failures import save_files
@@ -40,7 +41,16 @@ from .report import Report
 if TYPE_CHECKING:
     from opconform._infer import Described, Options
 
-DEFAULT_CHECKS = ("values", "gradients", "golden", "layouts", "memory", "reuse", "stream")
+DEFAULT_CHECKS = (
+    "values",
+    "gradients",
+    "golden",
+    "layouts",
+    "memory",
+    "reuse",
+    "stream",
+    "offsets",
+)
 
 
 def check(
@@ -52,7 +62,7 @@ def check(
     seed: int = 0,
     checks: Sequence[str] | None = None,
     device: str | None = None,
-    arithmetic: str = "float32",
+    arithmetic: str | None = None,
     cases: Sequence[str | os.PathLike[str]] | None = None,
     supports: Callable[[Case], object] | None = None,
     gradients: bool = True,
@@ -60,10 +70,12 @@ def check(
     shrink: bool = True,
     libraries: Sequence[str | os.PathLike[str]] = (),
     fixed: Sequence[str] | Mapping[str, int | Sequence[int] | None] = (),
+    signature: Signature | None = None,
     effort: float | None = None,
     time_limit: float | None = None,
     keep_going: bool = False,
     in_process: bool = False,
+    interpret: bool = False,
 ) -> Report:
     """Tests whether a function of torch tensors gives the same results and gradients as a
     reference.
@@ -76,10 +88,14 @@ def check(
 
     from opconform._backends.torch.function import FunctionAdapter
     from opconform._backends.torch.settings import CallersSettings
-    from opconform._infer import Options, device_of
+    from opconform._infer import Options, device_of, example_of
 
     if not callable(kernel):
         raise UsageError(f"the kernel must be a function of torch tensors, not {kernel!r}")
+    if not isinstance(signature, Signature | None):
+        raise UsageError(f"signature must come from opconform.signature, not {signature!r}")
+    if callable(op) and examples is None and signature and signature.shapes:
+        examples = [example_of(signature, op)]
     surroundings = SURROUNDINGS.get() or Surroundings()
     effort = PROFILES[surroundings.profile] / PROFILES["default"] if effort is None else effort
     _require_positive(effort=effort, time_limit=time_limit)
@@ -97,7 +113,7 @@ def check(
     )
     main = device_of(examples, kernel) if device is None else str(device)
     callers = CallersSettings.of_this_thread(main, is_named=device is not None)
-    results, notes = list[Result](), list[str]()
+    results, notes, signatures = list[Result](), list[str](), list[Signature | None]()
 
     def run(target: "Described", start: Start) -> Iterator[Result]:
         op = target.op
@@ -105,14 +121,18 @@ def check(
             require_known(f"dtype of {op.name}", dtype, op.dtypes)
             numpy_dtype(dtype)  # It may need a slow import, which the workers then inherit.
         adapter = FunctionAdapter(
-            target.placement, list(map(Path, _listed(libraries))), arithmetic, callers
+            target.placement,
+            list(map(Path, _listed(libraries))),
+            arithmetic or "float32",
+            callers,
+            interpret,
         )
         backend = Backend(FUNCTION_BACKEND, adapter, ["torch"], own_code=True)
         registry = Registry().add(
             op,
             backend,
             Implementation("torch", op.name, target.kernel, gradients=gradients, exports=True),
-            Arithmetic(backend.name, op.name, arithmetic),
+            *([] if arithmetic is None else [Arithmetic(backend.name, op.name, arithmetic)]),
         )
         with (
             _progress() as progress,
@@ -141,12 +161,21 @@ def check(
     with torch.inference_mode(False), torch.enable_grad(), callers.suspended():
         start = Start.IN_PROCESS if in_process else safest_start(main, gradients)
         options = Options(
-            start, main, callers, fixed, effort, settings.seed, gradients, _listed(no_gradient)
+            start,
+            main,
+            callers,
+            fixed,
+            effort,
+            settings.seed,
+            gradients,
+            _listed(no_gradient),
+            signature,
         )
         with time_limited(time_limit), contextlib.ExitStack() as stack:
             try:
                 targets = _targets(op, kernel, examples, options, stack)
                 for target in targets if paths is None else _reading(targets, paths):
+                    signatures.append(target.signature)
                     own = list(run(target, start))
                     results += own
                     notes += target.notes(own)
@@ -154,7 +183,12 @@ def check(
                 name = str(getattr(op, "name", None) or getattr(op, "__name__", op))
                 unfinished = Result(name, FUNCTION_BACKEND, (asked or ["any"])[0], "values")
                 results.append(unfinished.add(Answer.UNFINISHED, OUT_OF_TIME, cases=0))
-    report = Report(results, list(dict.fromkeys(notes)), named_checks=named or ())
+    report = Report(
+        results,
+        list(dict.fromkeys(notes)),
+        named_checks=named or (),
+        signature=next(iter(signatures), None),
+    )
     for failure in report.failures:
         save_files(failure.files, surroundings.failure_folder)
     surroundings.reports.append(report)

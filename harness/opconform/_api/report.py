@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from opconform._cases.signatures.signature import Signature
 from opconform._spec import Failure, Outcome, Result, decide
 
 
@@ -14,6 +15,7 @@ class Report:
     notes: Sequence[str] = ()
     named_backends: Sequence[str] = ()  # These two are what the user asked for by name.
     named_checks: Sequence[str] = ()
+    signature: Signature | None = None  # That the cases of the first example were drawn from.
 
     @property
     def ok(self) -> bool:
@@ -51,6 +53,10 @@ class Report:
 
     def __repr__(self) -> str:
         lines = [line for result in self.results for line in _lines(result)]
+        # One worker runs all checks, so the last result has what none of them has reached.
+        unreached = next((x.coverage.unreached for x in reversed(self.results) if x.cases), [])
+        lines += ["no case reached these lines of the kernel:"] * bool(unreached)
+        lines += [f"  {line}" for line in unreached]
         return "\n".join([*lines, *self._outcome().problems, *self.notes])
 
 
@@ -61,6 +67,7 @@ def _lines(result: Result) -> Iterator[str]:
     if result.status != "failed":
         line += f" of {coverage.planned}" * (coverage.planned != result.cases)
         line += f" ({', '.join(coverage.judged)})" * bool(coverage.judged)
+        line += f", meeting arithmetic={coverage.arithmetic!r}" * bool(coverage.arithmetic)
     yield line + f": {result.message}" * bool(result.message)
     if result.status != "failed":
         yield from (f"  {shortfall}" for shortfall in coverage.shortfalls())

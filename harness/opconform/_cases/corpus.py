@@ -1,5 +1,7 @@
 """The cases of one operator, dtype and seed, which all checks and backends share."""
 
+import itertools
+import math
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -8,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from opconform._files import read_golden
-from opconform._spec import FLOATS, Case, DescriptionError, InvalidInput, Operator, cast
+from opconform._spec import FLOATS, Case, DescriptionError, InvalidInput, Operator, cast, is_float
+from opconform._spec.guesses import UNREAD_NAN
 from opconform._verdict import Cache, DiskCache, Judge, Oracle, require_repeatable_case
 
 MOST_CASES_IN_MEMORY = 200  # Enough for opconform.check.
+SAMPLED_STEPS = 6000
 REPEATED_CASES = 3  # Their reference is run again, to see whether it is random.
 
 
@@ -35,6 +39,13 @@ class Corpus:
 
     def generated(self) -> Iterator[Case]:
         return map(self.cache.get, self._keys)
+
+    def sample(self, step: int = 1) -> Iterator[Case]:
+        """One generated case of every `step`. A kernel that is interpreted gets fewer still."""
+        cost = self.op.guesses and self.op.guesses.cost
+        if cost and cost.interpreted_steps:
+            step *= max(math.ceil(self.count * cost.interpreted_steps / SAMPLED_STEPS), 3)
+        return itertools.islice(self.generated(), 0, None, step)
 
     def large_examples(self) -> Iterator[Case]:
         examples = self.op.guesses.large_examples if self.op.guesses else {}
@@ -65,6 +76,10 @@ class Corpus:
         None is all ones, which hides a gradient that goes to the wrong place. In half of the cases
         all are zeros but one, so that each output's gradient is also seen alone.
         """
+        if UNREAD_NAN in case.corners:  # Stale memory is a server's. Training pads with numbers.
+            case = case.with_values(
+                **{n: np.where(x != x, 0, x) for n, x in case.inputs.items() if is_float(x)}
+            )
         later = self.op.later_outputs(self.dtype) if later is None else later
         dtypes, rng = self.op.output_dtypes(case), np.random.default_rng([case.seed, 1])
         first = self.op.outputs[0].name

@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 # On both sides of the block sizes that kernels use. A forced corner takes the last that fits.
 LONG_EXTENTS = (17, 31, 32, 33, 63, 64, 65, 70, 128, 129, 255, 256, 257, 259, 513, 1024, 1031)
+LONGEST_SHRUNK = 2**31
 
 
 class Draw:
@@ -124,6 +125,14 @@ class Draw:
         """One of `count`, and the last in the case that is made for this corner."""
         last = count - 1
         return self._choices.integer(0, last, forced=last if last_for == self._forced else None)
+
+    def _simplifies(self) -> bool:
+        """False, unless shrinking has chosen it."""
+        return not self._choices.until_shrunk(1)
+
+    def _shrinkable(self, extent: int) -> int:
+        """The extent, which shrinking may lower to any other."""
+        return min(extent, 1 + self._choices.until_shrunk(LONGEST_SHRUNK)) if extent else 0
 
     def tensor(self, *shape: int, extreme: bool = False) -> Array:
         """Dense data, of a kind drawn as a corner.

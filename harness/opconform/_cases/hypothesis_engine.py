@@ -39,14 +39,18 @@ class _EvenProvider(HypothesisProvider):
 class Choices:
     """The source of one case's random choices, which records them."""
 
-    def __init__(self, data: ConjectureData) -> None:
-        self._data = data
+    def __init__(self, data: ConjectureData, is_shrinking: bool = False) -> None:
+        self._data, self._is_shrinking = data, is_shrinking
         self.integer, self.flag, self.of_strategy = data.draw_integer, data.draw_boolean, data.draw
 
     @classmethod
     def following(cls, random: Random, first: Sequence[Any] = ()) -> Self:
         """Repeats the choices in `first`, and makes the rest with `random`."""
         return cls(ConjectureData(random=random, prefix=first, provider=_EvenProvider))
+
+    def until_shrunk(self, value: int) -> int:
+        """The value, as a choice that only shrinking lowers, as far as 0."""
+        return self.integer(0, value, forced=None if self._is_shrinking else value)
 
     @property
     def made(self) -> tuple[Any, ...]:
@@ -62,7 +66,7 @@ def shrink_choices(made: Sequence[Any], fails: Callable[[Choices], bool]) -> Non
     origin = InterestingOrigin.from_exception(AssertionError())
 
     def attempt(data: ConjectureData) -> None:
-        if fails(Choices(data)):
+        if fails(Choices(data, is_shrinking=True)):
             data.mark_interesting(origin)
 
     only_shrinking = settings(

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from opconform._spec import Case, is_float
+from opconform._spec.requests import Refilled
 
 from .corpus import Corpus
 
@@ -24,6 +25,13 @@ def with_history(corpus: Corpus, case: Case) -> Case:
     if case.cotangent is not None:
         others = [corpus.with_cotangent(other, list(case.later_cotangents)) for other in others]
     return replace(case, history=(case, *others))
+
+
+def often_refilled(case: Case) -> Case:
+    """Half of the time the calls of a history share their tensors, as the steps of a server do."""
+    if case.seed % 2:
+        return case
+    return replace(Refilled().on(case), history=tuple(map(Refilled().on, case.history)))
 
 
 def _neighbours(corpus: Corpus, case: Case) -> Iterator[Case]:
@@ -122,6 +130,4 @@ def every_fourth(corpus: Corpus) -> Iterable[Case]:
     if corpus.in_families:  # Each neighbour would need an engine of its own.
         return itertools.islice(corpus.richest_first(), 1)
     largest = LARGEST_INFERRED if corpus.op.guesses else math.inf
-    return (
-        case for case in itertools.islice(corpus.generated(), 0, None, 4) if case.size <= largest
-    )
+    return (case for case in corpus.sample(4) if case.size <= largest)

@@ -20,6 +20,13 @@ ATTRIBUTE_TYPES: Mapping[tuple[str, int], Any] = {
     ("i", 1): list[int],
     ("f", 1): list[float],
 }
+AS_INTEGERS = {
+    "float4_e2m1fn_x2": "uint8",
+    "float8_e8m0fnu": "uint8",
+    "uint16": "int16",
+    "uint32": "int32",
+    "uint64": "int64",
+}
 
 
 class Unlike(UsageError):
@@ -40,6 +47,10 @@ class Calls:
     labelled: dict[str, dict[str, Any]] = field(default_factory=dict)
     tuples: list[str] = field(default_factory=list)
     complex_inputs: list[str] = field(default_factory=list)  # They travel as pairs of floats.
+    viewed: dict[str, str] = field(default_factory=dict)  # These as integers, by their own dtype.
+    # An input that an example gives twice is absent the second time. These name the first.
+    aliases: dict[str, str] = field(default_factory=dict)
+    given: dict[str, Sequence[Any]] = field(default_factory=dict)  # The user's own objects.
 
     def as_written(
         self, function: Function, updated: Sequence[str] = (), scratch: Sequence[str] = ()
@@ -51,12 +62,17 @@ class Calls:
         # A failure's script copies the call, and can copy only plain values with it.
         input_names, positional, omitted = self.inputs, self.positional, self.omitted
         nests, labelled, tuples, updated = self.nests, self.labelled, self.tuples, list(updated)
-        paired, scratch = self.complex_inputs, list(scratch)
+        paired, scratch, viewed, aliases = (
+            self.complex_inputs,
+            list(scratch),
+            self.viewed,
+            self.aliases,
+        )
 
         def plain_call(*inputs: Any, **attrs: Any) -> Any:
             named = dict(zip(input_names, inputs)) | attrs
             args, keywords = _less_defaults(named, positional, omitted)
-            return list(map(as_pairs, _leaves(function(*args, **keywords))))
+            return list(map(as_carried, _leaves(function(*args, **keywords))))
 
         def call(*inputs: Any, **attrs: Any) -> Any:
             named = dict(zip(input_names, inputs)) | attrs
@@ -66,20 +82,27 @@ class Calls:
             changed = [named[name] for name in updated]
             pairs = {name: named[name] for name in paired if named[name] is not None}
             named |= (numbers := {name: _as_complex(x) for name, x in pairs.items()})
+            named |= {
+                n: named[n].view(getattr(torch, x))
+                for n, x in viewed.items()
+                if named[n] is not None
+            }
+            named |= {name: named[first] for name, first in aliases.items() if named[name] is None}
             named |= {name: _nested(nest, named) for name, nest in nests.items()}
             args, keywords = _less_defaults(named, positional, omitted)
             returned = _leaves(function(*args, **keywords))
             for name in (name for name in pairs if name in updated):
-                pairs[name][...] = as_pairs(numbers[name])
-            return [*map(as_pairs, returned), *changed]
+                pairs[name][...] = as_carried(numbers[name])
+            return [*map(as_carried, returned), *changed]
 
-        return call if any((nests, labelled, tuples, updated, paired, scratch)) else plain_call
+        special = nests, labelled, tuples, updated, paired, scratch, viewed, aliases
+        return call if any(special) else plain_call
 
 
 def read_calls(reference: Function, kernel: Function, examples: Sequence[Any]) -> Calls:
     split = list(map(split_example, examples))
     parameters = _parameters(reference)
-    names = [p.name for p in parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    names = positional_names(reference)
     count = max(len(args) for args, _ in split)
     positional = names[:count] + [f"argument_{i}" for i in range(len(names), count)]
     given = [{**dict(zip(positional, args)), **keywords} for args, keywords in split]
@@ -106,6 +129,10 @@ def split_example(example: Any) -> tuple[list[Any], Mapping[str, Any]]:
     args = list(example) if isinstance(example, tuple | list) else [example]
     keywords = args.pop() if args and isinstance(args[-1], Mapping) else {}
     return args, keywords
+
+
+def positional_names(function: Function) -> list[str]:
+    return [x.name for x in _parameters(function).values() if x.kind <= x.POSITIONAL_OR_KEYWORD]
 
 
 def _parameters(function: Function) -> Mapping[str, inspect.Parameter]:
@@ -144,7 +171,16 @@ def _add_argument(calls: Calls, name: str, values: Sequence[Any], is_item: bool 
         calls.inputs.append(name)
         if any("complex" in str(x.dtype) for x in values if is_tensor(x)):
             calls.complex_inputs.append(name)
-            values = list(map(as_pairs, values))
+        for dtype in {str(x.dtype).removeprefix("torch.") for x in values if torch.is_tensor(x)}:
+            calls.viewed |= {name: dtype} if dtype in AS_INTEGERS else {}
+        given, values = values, list(map(as_carried, values))
+        for first, earlier in calls.given.items():
+            is_same = [a is b is not None for a, b in zip(given, earlier)]
+            if any(is_same) and not any(x is None for x in given):
+                calls.aliases[name] = first
+                values = [None if same else x for same, x in zip(is_same, values)]
+                break
+        calls.given[name] = given
     elif kind := _attribute_type(values):
         default = calls.omitted.get(name)
         calls.attrs.append(Attribute(name, kind, default if np.isscalar(default) else None))
@@ -219,8 +255,12 @@ def _less_defaults(
     return [named[name] for name in positional[:count]], keywords
 
 
-def as_pairs(value: Any) -> Any:
-    """A complex tensor as a real one with a last axis of 2. Anything else stays."""
+def as_carried(value: Any) -> Any:
+    """A complex tensor as a real one with a last axis of 2, and a rare dtype as its bits."""
+    if torch.is_tensor(value) and (
+        bits := AS_INTEGERS.get(str(value.dtype).removeprefix("torch."))
+    ):
+        return value.view(getattr(torch, bits))
     if "complex" not in str(getattr(value, "dtype", "")):
         return value
     if torch.is_tensor(value):  # Not view_as_real, whose backward pass takes few layouts.

@@ -12,6 +12,7 @@ import torch
 from opconform._backends.torch.placement import Placement
 from opconform._backends.torch.settings import CallersSettings
 from opconform._cases.draw import Draw
+from opconform._cases.signatures.signature import Signature
 from opconform._process import Start, WorkerCrash, in_a_worker
 from opconform._spec import Coverage, Inferred, Input, Operator, Output, Result
 from opconform._spec.coverage import range_lines
@@ -32,6 +33,8 @@ from opconform._verdict import require_repeatable
 
 from . import drawn, numpy_kernels
 from .calls import Calls, Function, Unlike, is_tensor, read_calls, split_example
+from .constants import constants_of
+from .corrections import Misfit
 from .devices import placement_of
 from .example import Example
 from .fixed import Fixed, read_fixed, words_for
@@ -58,6 +61,7 @@ class Options:
     seed: int = 0
     gradients: bool = True
     no_gradient: Collection[str] = ()
+    signature: Signature | None = None
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,11 @@ class Described:
     placement: Placement
     remarks: Sequence[str] = ()
     near: NearExamples | None = None  # Its generator, if that was inferred.
+
+    @property
+    def signature(self) -> Signature | None:
+        own = self.op.generator if isinstance(self.op.generator, Signature) else None
+        return self.near.signatures[0] if self.near else own
 
     def notes(self, results: Sequence[Result]) -> Iterator[str]:
         """With the ranges that these results have reached."""
@@ -93,6 +102,8 @@ class _Observed(NamedTuple):
 
 def as_described(op: Operator, kernel: Function, dtypes: list[str], options: Options) -> Described:
     """For an operator that has a description already."""
+    if options.signature:
+        op = replace(op, generator=options.signature)
     if options.no_gradient:
         later = [output.name for output in op.outputs[1:] if not output.grad]
         for name in options.no_gradient:
@@ -110,7 +121,16 @@ def describe_each(
     except Unlike:
         if callable(examples):
             raise
-        return [describe(reference, kernel, [example], options) for example in examples]
+    found, errors = [], []
+    for example in examples:
+        try:
+            found.append(describe(reference, kernel, [example], options))
+        except Misfit as error:
+            errors.append(error)
+            found.append(describe(reference, kernel, [example], replace(options, signature=None)))
+    if len(errors) == len(found):
+        raise errors[0]
+    return found
 
 
 def describe(
@@ -137,11 +157,11 @@ def describe(
     form = read(given)
     known = [_example(form, call) for call in form.flat]
     dtypes = [_tested_dtype(example) for example in known]
-    own_dtypes = {key: _own_dtype(key, known, dtypes) for key in form.inputs}
+    own_dtypes = {key: _own_dtype(form.aliases.get(key, key), known, dtypes) for key in form.inputs}
     has_tensors = any(map(torch.is_tensor, form.flat[0].values()))
     kinds = ["torch"] if is_torch_reference else ["torch", "numpy"][:: 1 if has_tensors else -1]
 
-    bare = replace(form, flat=[])  # A worker needs no copy of the tensors on a device.
+    bare = replace(form, flat=[], given={})  # A worker needs no copy of the tensors on a device.
     observe = functools.partial(
         _observe, name, bare, lifted.reference, known, kinds, own_dtypes, options.settings
     )
@@ -176,7 +196,7 @@ def describe(
 
     def draw_call(draw: Draw) -> dict[str, Any]:
         example = _example(form, read([*given, drawn.drawn(examples, draw)]).flat[-1])  # type: ignore[arg-type]
-        return {**example.inputs, **example.attrs}
+        return example.arguments
 
     hints, near = read_fixed(options.fixed, form, known), None
     if not callable(examples):
@@ -188,10 +208,15 @@ def describe(
             updated=behaviour.updated,
             words={k: v for x in known for k, v in words_for(plain, x).items()},
             gradients=options.gradients,
+            packed=[key for key, dtype in form.viewed.items() if dtype == "float4_e2m1fn_x2"],
+            constants=constants_of(kernel),
+            reference_constants=constants_of(plain, smallest=-(2**31)),
         )
         by_differences = options.gradients and differentiable and behaviour.kind == "numpy"
         effort = options.effort * (EFFORT_WITH_DIFFERENCES if by_differences else 1)
-        near = NearExamples(tried, known, hints, effort, options.seed)
+        near = NearExamples(tried, known, hints, effort, options.seed, options.signature)
+    elif options.signature:
+        raise UsageError("a signature cannot go with examples that a function draws")
     else:
         tried.close()
     op = Inferred(
@@ -211,6 +236,8 @@ def describe(
         generator=near or draw_call,
         dtypes=FLOATS if dtypes[0] in FLOATS else list(dict.fromkeys(dtypes)),
         guesses=near,
+        holds_ties=near is not None,
+        may_overflow=not behaviour.upcasts,
         wider_dtypes=wider,
         structured_inputs=near.structured_inputs if near else form.inputs,
         gradient_gaps=[gap for key, gap in lifted.gaps.items() if key not in options.no_gradient],

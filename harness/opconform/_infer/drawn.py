@@ -1,5 +1,6 @@
 """Examples that a function draws, in place of a list."""
 
+import itertools
 from collections.abc import Callable
 from random import Random
 from typing import Any
@@ -9,8 +10,12 @@ import torch
 
 from opconform._cases.draw import Draw
 from opconform._cases.hypothesis_engine import FILTERED, Choices
+from opconform._cases.signatures.signature import Signature
+from opconform._cases.signatures.sizes import LEADING
 from opconform._spec import DescriptionError, describe_error
 from opconform._spec.torch_arrays import to_torch
+
+from .calls import positional_names
 
 SAMPLES = 24  # Enough to meet each optional argument.
 DrawExample = Callable[[Draw], Any]
@@ -62,3 +67,22 @@ def _as_torch(value: Any) -> Any:
         return value
     narrower = {np.float64: np.float32, np.complex128: np.complex64}
     return to_torch(np.array(value, narrower.get(value.dtype.type)))
+
+
+def example_of(signature: Signature, reference: Callable[..., Any]) -> tuple[Any, ...]:
+    """A plain call, for a signature that comes without one. Its floats are float32."""
+    signature.require_consistent()
+    listed = {**signature.domains, **signature.extents}
+    sizes = {
+        name: listed[name][0] if name in listed else 3 + number
+        for number, name in enumerate(signature.symbols)
+    }
+    sizes = signature.fitted(
+        sizes, leading := [sizes.get(LEADING, 1)] * (signature.ranks or [1])[0]
+    )
+    attrs = signature.plain_attrs(sizes, dict.fromkeys(signature.attrs, ...))
+    inputs = signature.plain_inputs(np.random.default_rng(0), sizes | attrs, leading)
+    named = _as_torch(inputs | signature.completed(attrs, sizes, inputs, to_torch))
+    # By position, since the kernel may have other names for them.
+    first = itertools.takewhile(named.__contains__, positional_names(reference) or inputs)
+    return *[named.pop(name) for name in first], named

@@ -2,11 +2,12 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
-import numpy as np
-
 from opconform._spec import Array
+
+LARGE = 2**16  # In elements. A larger example is run once, after the generated cases.
 
 
 class Place(NamedTuple):
@@ -14,9 +15,6 @@ class Place(NamedTuple):
 
     name: str
     position: int | None  # None for an attribute that is no list.
-
-
-Sizes = Mapping[Place, int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +27,37 @@ class Example:
     @property
     def present(self) -> dict[str, Array]:
         return {name: x for name, x in self.inputs.items() if x is not None}
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: x.shape for name, x in self.present.items()}
+
+    @property
+    def size(self) -> int:
+        return sum(x.size for x in self.present.values())
+
+    @property
+    def is_large(self) -> bool:
+        return self.size > LARGE
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return {**self.inputs, **self.attrs}
+
+    @cached_property
+    def symbols(self) -> dict[Place, str]:
+        """A name for each of its sizes, such as x0. A plain attribute has its own."""
+        names: dict[Place, str] = {}
+        for place in self.sizes:
+            gap = "_" * place.name[-1].isdigit()
+            name = place.name if place.position is None else f"{place.name}{gap}{place.position}"
+            while place.position is not None and name in (*self.arguments, *names.values()):
+                name += "_"
+            names[place] = name
+        return names
+
+    def attrs_among(self, names: Collection[str]) -> dict[str, int]:
+        return {name: x for name, x in self.attrs.items() if name in names and type(x) is int}
 
     @property
     def axes(self) -> dict[Place, int]:
@@ -74,13 +103,23 @@ class Hints:
     updated: Collection[str] = ()
     words: Mapping[str, Sequence[str]] = field(default_factory=dict)  # To try for a string.
     gradients: bool = True  # Whether the backward pass is run too.
+    packed: Collection[str] = ()  # Inputs whose dtype says that any bits are valid.
+    constants: Sequence[int] = ()  # From the kernel's code.
+    reference_constants: Sequence[int] = ()
 
+    def scratch(self, example: Example) -> set[int]:
+        """The extents of its workspaces."""
+        return {n for x, n in example.axes.items() if self._is_scratch(x.name) and n > 1}
 
-def stretched(array: Array, shape: Sequence[int]) -> Array:
-    """The array's pattern at another shape, by nearest neighbours."""
-    if not array.size:
-        return np.zeros(shape, array.dtype)
-    for axis, (old, new) in enumerate(zip(array.shape, shape)):
-        if new != old:
-            array = array.take(np.arange(new) * old // new, axis)
-    return array
+    def why_fixed(self, example: Example, place: Place) -> str | None:
+        rank = len(example.shapes.get(place.name, ()))
+        axes = [axis % rank for axis in self.fixed_axes.get(place.name, ()) if rank]
+        if place.name in self.fixed_shapes or place.position in axes:
+            return "fixed"
+        others = {n for x, n in example.axes.items() if not self._is_scratch(x.name)}
+        return (
+            "the size of a workspace may depend on it" if self.scratch(example) - others else None
+        )
+
+    def _is_scratch(self, name: str) -> bool:
+        return name in self.unread and name not in self.updated

@@ -1,7 +1,5 @@
 """The generator that varies example calls."""
 
-import contextlib
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,21 +7,28 @@ from typing import Any
 import numpy as np
 
 from opconform._cases.draw import Draw
-from opconform._spec import FLOATS, Array, Case, InvalidInput, cast, dtype_name, is_float
+from opconform._cases.signatures.floats import Floats
+from opconform._cases.signatures.signature import Signature
+from opconform._spec import Array, Case, Precision, UsageError, cast, dtype_name, widen
 from opconform._spec.coverage import Call
-from opconform._spec.dtypes import finfo
-from opconform._spec.guesses import Arguments, Direction, KernelCost
+from opconform._spec.guesses import CONFIG_STRIDE, Arguments, Direction, KernelCost
 
-from .contents import Unread
-from .example import Example, Hints, Sizes
-from .extents import Counts
-from .inference import Inference
+from .constants import CONFIG, Constants
+from .corrections import corrected, fitting
+from .example import Example, Hints
+from .extents import Symbol
+from .inference import infer_signature
 from .limits import Limits, find_limits
+from .probes import Prober
 from .reference import Reference
 from .table import table
+from .variation import Variation
+from .varying import largest_in, varied
 
 RUN_WORK = 1.5e7  # Of one dtype at the usual effort: some 20 seconds on a slow core.
-LARGE_EXAMPLE = 2**16  # In elements. One that is larger is run once, after the generated cases.
+# On data this far from the example's, another order of the same algebra may cancel a few times more
+# than the reference's does. An unstable one, such as a one-pass variance, loses hundreds of times.
+FAR, FAR_SLACK = 16, 4
 FEWEST_CASES = 10
 RUN_COMPILATIONS, FEWEST_SHAPES = 32, 6  # One takes about a second.
 STAND_INS = 8  # So many are drawn for a refused case, before it counts as declined.
@@ -40,43 +45,47 @@ class NearExamples:
         hints: Hints,
         effort: float,
         seed: int,
+        own: Signature | None = None,
     ) -> None:
-        self._budget, self._effort, self._seed = (
-            RUN_WORK * effort / len(examples) ** 0.5,
-            effort,
-            seed,
-        )
-        self._inferences = [
-            Inference(example, reference, hints, self._budget) for example in examples
+        """`own` corrects the signature of each example that it fits."""
+        self._effort, self._seed = effort, seed
+        self._budget = RUN_WORK * effort / len(examples) ** 0.5
+        self._variations = [
+            _variation(Prober(example, reference), hints, own if fits else None, self._budget)
+            for example, fits in zip(examples, fitting(own or Signature(), examples))
         ]
+        self._constants: dict[Variation, Constants] = {}
         self._examples = {f"example_{number}": x for number, x in enumerate(examples)}
-        self._small_examples = [name for name, x in self._examples.items() if not _is_large(x)]
-        self._limits: dict[str, dict[Inference, Limits]] = {}  # By dtype.
+        self._small_examples = [name for name, x in self._examples.items() if not x.is_large]
+        self._limits: dict[str, dict[Variation, Limits]] = {}  # By dtype.
         self.cost: KernelCost | None = None
         self.close = reference.close
 
     @property
     def large_examples(self) -> dict[str, Arguments]:
-        return {name: _arguments(x) for name, x in self._examples.items() if _is_large(x)}
+        return {name: x.arguments for name, x in self._examples.items() if x.is_large}
 
     @property
     def structured_inputs(self) -> set[str]:
         """Those whose elements must not be copied over each other."""
-        contents = (x for inference in self._inferences for x in inference.contents.values())
-        return {x.name for x in contents if not x.is_free}
+        return {n for x in self.signatures for n in x.shapes if not x.values_of(n).is_free}
+
+    @property
+    def signatures(self) -> list[Signature]:
+        return [variation.signature for variation in self._variations]
 
     def count_cost(self, cost_of: Callable[[Arguments], KernelCost | None]) -> None:
         def steps(call: Example) -> int:
-            return (cost_of(_arguments(call)) or KernelCost()).interpreted_steps
+            return (cost_of(call.arguments) or KernelCost()).interpreted_steps
 
-        first = self._inferences[0]
-        calls = [first.small, first.example][not _is_large(first.example) :]
-        self.cost = next(filter(None, map(cost_of, map(_arguments, calls))), KernelCost())
-        for inference in self._inferences if self.cost.interpreted_steps else ():
-            inference.count_work(steps)
+        first = self._variations[0]
+        calls = [first.small, first.example][not first.example.is_large :]
+        self.cost = next(filter(None, (cost_of(call.arguments) for call in calls)), KernelCost())
+        for variation in self._variations if self.cost.interpreted_steps else ():
+            variation.count_work(steps)
 
     def affordable(self, count: int) -> int:
-        typical = np.mean([inference.extents.typical_work for inference in self._inferences])
+        typical = np.mean([variation.extents.typical_work for variation in self._variations])
         most = int(self._budget / 2 / typical)
         if self.cost and self.cost.compiles_for_layouts:
             most = min(most, self._shapes)
@@ -96,29 +105,58 @@ class NearExamples:
 
         return any(map(is_it, self._examples.values()))
 
-    def has_other_rank(self, case: Case) -> bool:
-        ranks = {name: x.ndim for name, x in case.inputs.items()}
-        examples = (x.present for x in self._examples.values())
-        return all(ranks != {name: x.ndim for name, x in given.items()} for given in examples)
+    def rank_change(self, case: Case) -> int:
+        given = [x.present for x in self._examples.values()]
+        alike = [x for x in given if x.keys() == case.inputs.keys()] or given[:1]
+        changes = (sum(case[n].ndim - x[n].ndim for n in x if n in case.inputs) for x in alike)
+        return min(changes, key=abs)
 
     def other_attrs(self, case: Case) -> Arguments | None:
-        alike = (x for x in self._inferences if x.example.present.keys() == case.inputs.keys())
-        if (inference := next(alike, None)) is None:
+        alike = (x for x in self._variations if x.example.present.keys() == case.inputs.keys())
+        if (variation := next(alike, None)) is None:
             return None
-        call = inference.example.with_inputs(case.inputs).with_attrs(case.attrs)
+        call = variation.example.with_inputs(case.inputs).with_attrs(case.attrs)
         changes = [
             {name: value}
-            for name, values in inference.attributes.items()
-            for value in (*values, inference.example.attrs[name])
+            for name, values in variation.signature.domains.items()
+            if isinstance(values, list) and name not in variation.signature.sizing_attributes
+            for value in values
             if value != case[name]
         ]
         other = call.with_attrs(changes[case.seed % len(changes)]) if changes else None
-        return other.attrs if other and inference.is_valid(other, _largest(case.dtype)) else None
+        return (
+            other.attrs
+            if other and variation.prober.is_valid(other, largest_in(case.dtype))
+            else None
+        )
+
+    def far_inputs(self, case: Case, factor: float) -> dict[str, tuple[float, float]]:
+        variation = self._variation_of(case)
+        every = {name: variation.signature.values.get(name) for name in case.inputs}
+        return {
+            name: values.usual_range
+            for name, values in every.items()
+            if isinstance(values, Floats)
+            and case[name].size < 2**20
+            and _is_far(widen(case[name]), values, factor)
+        }
+
+    def on_far_data(self, precision: Precision, case: Case) -> Precision:
+        if not (far := self.far_inputs(case, FAR)):
+            return precision
+        values = self._variation_of(case).signature.values
+        logits = [widen(case[name]) for name in far if getattr(values[name], "logits", False)]
+        size = max((np.abs(x[np.isfinite(x)]).max(initial=0) for x in logits), default=0)
+        return replace(precision, slack=FAR_SLACK, logit_size=float(size))
+
+    def with_usual_data(self, case: Case, names: Sequence[str]) -> Arguments | None:
+        plain = self._variation_of(case).plain_like({n: x.shape for n, x in case.inputs.items()})
+        return {name: plain.present[name] for name in names} if plain else None
 
     def learn_limits(self, dtype: str, takes: Callable[[Arguments], bool]) -> None:
         if dtype not in self._limits:
             self._limits[dtype] = {
-                inference: find_limits(inference, takes) for inference in self._inferences
+                variation: find_limits(variation, takes) for variation in self._variations
             }
 
     def direction(self, case: Case) -> Direction | None:
@@ -136,21 +174,40 @@ class NearExamples:
             yield [(seed + 1 + number) % 2**24, True, *(() if number else rest)]
 
     def table(self, compared: Sequence[Call]) -> str:
-        return table(self._inferences, compared)
+        return table(self._variations, compared)
 
     def __call__(self, draw: Draw) -> dict[str, Any]:
         is_within_limits = draw.flag(ONLY_ON_PURPOSE)
         examples = self._small_examples
         if examples and (corner := draw.one_corner(*examples, chance=0.01)):
-            return _arguments(self._examples[corner])
-        inference = draw.choice(*self._inferences)
-        limits = self._limits.get(draw.dtype, {}).get(inference) if is_within_limits else None
+            return self._examples[corner].arguments
+        variation = draw.choice(*self._variations)
+        limits = self._limits.get(draw.dtype, {}).get(variation) if is_within_limits else None
+        compiles = bool(self.cost and self.cost.compilations)
+        if variation not in self._constants:
+            share = min(self._effort, 1) ** 0.5 / (4 if compiles else 1)
+            self._constants[variation] = Constants(
+                variation, share, self.cost.blocks if self.cost else ()
+            )
+        constants = self._constants[variation].draw(draw, only_corners=compiles)
+        if (config := constants.get(CONFIG)) is not None and self.cost:
+            period = CONFIG_STRIDE * len(self.cost.blocks)
+            draw._seed += (
+                config * CONFIG_STRIDE - draw._seed % period // CONFIG_STRIDE * CONFIG_STRIDE
+            )
+        chosen = {x: n for x, n in constants.items() if isinstance(x, Symbol)}
+        attrs = {x: n for x, n in constants.items() if isinstance(x, str) and x != CONFIG}
         # Shrinking turns the flag off, and is then free to find any shape.
-        if self.cost and self.cost.compilations and draw.flag(1 - ONLY_ON_PURPOSE):
-            counts = inference.extents.draw_among(draw, self._shapes, self._seed)
+        if compiles and draw.flag(1 - ONLY_ON_PURPOSE):
+            extents = variation.extents
+            counts = (
+                extents.small | chosen
+                if chosen
+                else extents.draw_among(draw, self._shapes, self._seed)
+            )
         else:
-            counts = inference.extents.draw(draw)
-        return _arguments(_varied(inference, counts, limits or Limits(inference), draw))
+            counts = variation.extents.draw(draw, chosen)
+        return varied(limits or Limits(variation), counts, attrs, draw).arguments
 
     @property
     def _shapes(self) -> int:
@@ -158,112 +215,35 @@ class NearExamples:
         compilations = self.cost.compilations if self.cost else 1
         return max(int(RUN_COMPILATIONS * self._effort / compilations), FEWEST_SHAPES)
 
+    def _variation_of(self, case: Case) -> Variation:
+        shapes = {name: x.shape for name, x in case.inputs.items()}
+        alike = [x for x in self._variations if x.example.present.keys() == shapes.keys()]
+        return next((x for x in alike if x.signature.solve(shapes)), self._variations[0])
+
     def _limits_near(self, case: Case) -> list[Limits]:
         every = self._limits[case.dtype].values()
-        alike = [x for x in every if x.inference.example.present.keys() == case.inputs.keys()]
+        alike = [x for x in every if x.variation.example.present.keys() == case.inputs.keys()]
         first = next(iter(case.inputs))
         return [
-            x for x in alike if x.inference.example.present[first].ndim == case[first].ndim
+            x for x in alike if x.variation.example.present[first].ndim == case[first].ndim
         ] or alike
 
 
-def _arguments(call: Example) -> dict[str, Any]:
-    return {**call.inputs, **call.attrs}
+def _variation(prober: Prober, hints: Hints, own: Signature | None, budget: float) -> Variation:
+    signature = infer_signature(prober, hints)
+    if own is None:
+        return Variation(signature, prober, hints, budget)
+    found = Variation(corrected(signature, own, prober.example), prober, hints, budget)
+    given = {symbol: symbol.given for symbol in found.symbols.values()}
+    if not any(prober.is_valid(found.plain(x)) for x in (found.extents.small, given)):
+        raise UsageError(f"the reference does not take the calls of this:\n{found.signature}")
+    return found
 
 
-def _largest(dtype: str) -> float:
-    return float(finfo(dtype).max) if dtype in FLOATS else math.inf
-
-
-def _is_large(example: Example) -> bool:
-    return sum(x.size for x in example.present.values()) > LARGE_EXAMPLE
-
-
-def _varied(inference: Inference, counts: Counts, limits: Limits, draw: Draw) -> Example:
-    """The boldest call that the reference takes. Corners that are given up lose their names."""
-    largest = _largest(draw.dtype)
-    if counts != (counts := limits.nearest(counts)):
-        draw._reached.clear()
-    ranks = {
-        "one_more_axis" if change > 0 else "one_axis_fewer": change
-        for change in inference.rank_changes
-    }
-    rank_change = ranks.get(draw.one_corner(*ranks, chance=0.15) or "", 0) if ranks else 0
-    new_extent = draw.choice(2, 3, 1) if rank_change > 0 else 1
-    if rank_change in limits.refused_ranks:
-        rank_change = 0
-        draw._reached.pop()
-    if rank_change and (tie := inference.leading_tie):
-        counts[tie] = -(-counts[tie] // new_extent) * new_extent
-    sizes = inference.extents.sizes(counts)
-    for tie in (tie for tie in counts if tie.broadcast and not rank_change):
-        if tie not in limits.must_broadcast and draw.corner(
-            f"{tie.broadcast[0].name}_not_broadcast", 0.25
-        ):
-            group = draw.choice(2, 3, 1) if tie.is_grouped else 1
-            count = max(counts[tie] // group, 2)
-            sizes |= tie.at(count * group) | dict.fromkeys(tie.broadcast, count)
-    shape_corners = list(draw._reached)
-    attrs = {}
-    for name, values in inference.attributes.items():
-        options = {f"{name}_option_{number}": value for number, value in enumerate(values)}
-        if options and (corner := draw.one_corner(*options, chance=0.3)):
-            if options[corner] in limits.refused_attrs.get(name, ()):
-                draw._reached.pop()
-            else:
-                attrs[name] = options[corner]
-    call_corners = list(draw._reached)
-
-    def attempts() -> Iterator[tuple[Example, list[str]]]:
-        with contextlib.suppress(InvalidInput):
-            awkward = _awkward(inference, sizes, draw)
-            yield inference.at(sizes, awkward).with_attrs(attrs), list(draw._reached)
-            plain = inference.plain(sizes, draw.rng)
-            integers = {name: x for name, x in awkward.items() if not is_float(x)}
-            for kept in [dict([next(iter(awkward.items()))])] * (len(awkward) > 1) + [
-                integers
-            ] * bool(integers):
-                yield plain.with_inputs(kept).with_attrs(attrs), call_corners
-            yield plain.with_attrs(attrs), call_corners
-            if attrs:
-                yield plain, shape_corners
-
-    for call, corners in attempts():
-        call = _as_stored(
-            inference.with_rank(call, rank_change, new_extent) if rank_change else call, draw
-        )
-        if inference.is_valid(call, largest):
-            draw._reached[:] = corners
-            return call
-    draw._reached.clear()
-    with contextlib.suppress(InvalidInput):
-        call = _as_stored(inference.plain(inference.extents.small_sizes, draw.rng), draw)
-        if inference.is_valid(call, largest):
-            return call
-    return inference.example
-
-
-def _awkward(inference: Inference, sizes: Sizes, draw: Draw) -> dict[str, Array]:
-    floats = (
-        name
-        for name, x in inference.contents.items()
-        if is_float(x.example) and not isinstance(x, Unread)
-    )
-    first = next(floats, None)
-    return {
-        name: contents.awkward(inference.shape(name, sizes), sizes, draw, name == first)
-        for name, contents in inference.contents.items()
-    }
-
-
-def _as_stored(call: Example, draw: Draw) -> Example:
-    if draw.dtype not in FLOATS:
-        return call
-    inputs = {name: _stored(x, draw) for name, x in call.present.items() if is_float(x)}
-    return replace(call, inputs={**call.inputs, **inputs})
-
-
-def _stored(array: Array, draw: Draw) -> Array:
-    """Rounded, in case that is what the reference refuses. An input may have a wider dtype."""
-    rounded = draw.stored(array)
-    return np.where(np.isfinite(rounded), rounded, array)
+def _is_far(array: Array, values: Floats, factor: float) -> bool:
+    """From the example's size and from 1, or by a value that is no number."""
+    shown = np.abs(array[array != values.masked])
+    if not (shown.any() and values.example is not None and np.isfinite(shown).all()):
+        return bool(shown.any())
+    usual = max(map(abs, values.usual_range))
+    return not min(usual, 1) / factor <= shown.max() <= max(usual, 1) * factor

@@ -1,188 +1,173 @@
-"""All that the reference shows about one example: what its inputs hold, and what may change."""
+"""The signature that a reference shows for one example.
 
-import math
-from collections.abc import Callable, Iterator, Mapping
+At first each axis is a symbol of its own. Trying the reference then shows which must be one.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from opconform._spec import Array, InvalidInput, is_float, widen
-from opconform._verdict import Work
+from opconform._cases.signatures.attributes import Follows
+from opconform._cases.signatures.integers import Integers, Parts
+from opconform._cases.signatures.signature import Signature
+from opconform._cases.signatures.sizes import LEADING, Size, Sizes, symbol
+from opconform._spec import Array
 
-from .attributes import other_values
-from .contents import Contents, Unread, real_contents
-from .example import Example, Hints, Place, Sizes
-from .extents import Extents
-from .integers import Indices, Segments
-from .meanings import integer_contents
-from .reference import Reference
-from .ties import Shapes, Tie, TieFinder
+from .attributes import with_attributes
+from .example import Example, Hints, Place
+from .meanings import values_of_inputs
+from .probes import Prober, Shapes
+from .reference import same_results
+from .ties import Tie, TieFinder
 
-# An example whose extents cannot shrink below this many elements is only run as it is.
-LARGEST_VARIED = 2**22
+LONGEST = 2**17
 
 
-class Inference:
-    """What the reference shows about an example: which extents, attributes and integers vary."""
+def infer_signature(prober: Prober, hints: Hints) -> Signature:
+    example, names = prober.example, prober.example.symbols
+    values, only_grows = values_of_inputs(prober, hints)
+    # Offsets have one element more than there are parts, and it is the parts that others share.
+    extra = {Place(n, 0) for n, x in values.items() if isinstance(x, Parts) and x.from_zero}
+    given = {place: size - (place in extra) for place, size in example.sizes.items()}
+    shapes = {
+        name: tuple(symbol(names[x], int(x in extra)) for x in example.axes if x.name == name)
+        for name in example.present
+    }
+    draft = Signature(shapes, values, dict(_sizing_attributes(example)))
 
-    def __init__(self, example: Example, reference: Reference, hints: Hints, budget: float) -> None:
-        self.example, self._reference, self._hints = example, reference, hints
-        self._usual = [x.oddities for x in reference.sketches(example) or ()]
-        self.contents = {name: self._contents(name, x) for name, x in example.present.items()}
-        self.leading: list[str] = []  # The inputs that gain or lose an axis together.
-        self.rank_changes: list[int] = []
-        integers = [n for n, x in example.present.items() if not is_float(x)]
-        integers = [name for name in integers if name not in (*hints.fixed_values, *hints.unread)]
-        writes = bool(integers) and (bool(hints.updated) or reference.writes_at_indices(example))
-        found = {name: integer_contents(name, example, reference, writes) for name in integers}
-        self.contents |= found
+    def result_shapes(sizes: Mapping[Place, int]) -> Shapes | None:
+        return prober.result_shapes(prober.plain(draft, {names[x]: n for x, n in sizes.items()}))
 
-        free = [place for place in example.sizes if not self.why_fixed(place)]
-        finder = TieFinder(example.sizes, example.axes, free, self._result_shapes)
-        ties = finder.find(self._scratch_extents)
-        only_grows = any(isinstance(x, Indices) and x.has_hidden_limit for x in found.values())
-        self.extents = Extents(example.sizes, ties, self._accepts, budget, only_grows)
-        self.count_work(lambda call: 0)
+    free = [place for place in given if not hints.why_fixed(example, place)]
+    finder = TieFinder(given, example.axes, free, result_shapes)
+    ties = {
+        tie: names[min(tie.units, key=list(given).index)]
+        for tie in finder.find(hints.scratch(example))
+    }
+    signature = _with_ties(draft, ties, given, example)
+    counts = {name: tie.given for tie, name in ties.items()}
+    small = {name: min(tie.given, tie.count_in(finder.sizes)) for tie, name in ties.items()}
+    for name in values:
+        signature = _with_true_limit(signature, name, prober, counts, small)
+    if only_grows:
+        growing = {x: range(n, n + LONGEST) for x, n in counts.items() if x in signature.symbols}
+        signature = replace(signature, extents=growing)
+    # Neither so small that an attribute has no effect, nor as large as the example may be.
+    tries = [{name: min(n, 5) for name, n in small.items()}, small][only_grows * 2 :]
+    sizes = next((x for x in tries if prober.is_valid(prober.plain(signature, x))), counts)
+    signature = with_attributes(signature, prober, hints, sizes, counts)
+    signature = _with_ranks(signature, prober, hints, sizes)
+    return replace(signature, constants=hints.constants or None)
 
-        # Neither so small that an attribute has no effect, nor as large as the example may be.
-        sizes = self.extents.sizes({tie: min(tie.given, max(tie.least, 5)) for tie in ties})
-        small = self.plain_if_affordable(sizes)
-        self.small = small = small if small and self.is_valid(small) else example
-        self.attributes: dict[str, list[Any]] = {
-            name: other_values(name, small, reference, hints)
-            for name in example.attrs
-            if name not in (*hints.fixed_values, *self.sizing_attributes)
-        }
-        self._learn_ranks(small)
 
-    def count_work(self, kernel_steps: Callable[[Example], int]) -> None:
-        """Measures how the reference's work grows, with any steps that the kernel adds."""
+def _sizing_attributes(example: Example) -> Iterator[tuple[str, list[object] | Follows]]:
+    """Each attribute with its one value, in which any whole number may yet be a size."""
+    names = example.symbols
+    for name, value in example.attrs.items():
+        places = [Place(name, i) for i in range(len(value))] if isinstance(value, list) else []
+        if any(place in names for place in places) and all(type(x) is int for x in value):
+            sizes = (symbol(names[x]) if x in names else Size(n) for x, n in zip(places, value))
+            yield name, Follows(tuple(sizes))
+        else:
+            yield name, [value]
 
-        def measure(sizes: Sizes) -> Work | None:
-            is_given = sizes == self.example.sizes
-            call = self.example if is_given else self.plain_if_affordable(sizes) or self.example
-            work = self._reference.work(call, self._hints.gradients)
-            return work and work.add_steps(kernel_steps(call))
 
-        self.extents.measure(measure)
+def _with_ties(
+    draft: Signature, ties: Mapping[Tie, str], given: Mapping[Place, int], example: Example
+) -> Signature:
+    sizes = {place: Size(n) for place, n in given.items() if place.position is not None}
+    for tie, name in ties.items():
+        symbols = (name, ties[tie.times]) if tie.times else (name,)
+        sizes |= {place: Size(unit, symbols) for place, unit in tie.units.items()}
+        sizes |= dict.fromkeys(tie.broadcast, Size(1, symbols, or_one=True))
+    tied = draft.renamed({example.symbols[place]: size for place, size in sizes.items()})
+    attrs = dict(tied.attrs) | {x.name: Follows(n) for x, n in sizes.items() if x.position is None}
+    for name, rule in attrs.items():
+        if isinstance(rule, Follows) and not rule.symbols:
+            attrs[name] = [example.attrs[name]]
+    return replace(tied, attrs=attrs)
 
-    def at(self, sizes: Sizes, inputs: Mapping[str, Array]) -> Example:
-        """The call with these inputs, and these sizes in its attributes."""
-        attrs = dict(self.example.attrs)
-        for (name, position), size in sizes.items():
-            if name in attrs and position is None:
-                attrs[name] = size
-            elif name in attrs:
-                attrs[name] = [size if i == position else x for i, x in enumerate(attrs[name])]
-        return replace(self.example.with_inputs(inputs), attrs=attrs)
 
-    def shape(self, name: str, sizes: Sizes) -> list[int]:
-        return [sizes[Place(name, axis)] for axis in range(self.example.present[name].ndim)]
+def _with_true_limit(
+    signature: Signature, name: str, prober: Prober, counts: Sizes, small: Sizes
+) -> Signature:
+    """Of the sizes that equal an input's limit in the example, keeps those that are its limit.
 
-    def plain(self, sizes: Sizes, rng: np.random.Generator) -> Example:
-        inputs = {n: x.plain(self.shape(n, sizes), sizes, rng) for n, x in self.contents.items()}
-        return self.at(sizes, inputs)
+    Several that are, as the pools of keys and of values, become one.
+    """
+    values = signature.values[name]
+    if not isinstance(values, Integers) or len(values.limit) < 2:
+        return signature
+    base = {**prober.example.attrs, **small}
+    involved = {x for size in values.limit for x in size.symbols}
 
-    def is_valid(self, call: Example, largest: float = math.inf) -> bool:
-        """The reference takes it, and is finite and below `largest` wherever the example's is."""
-        return self._valid_shapes(call, largest) is not None
-
-    def _valid_shapes(self, call: Example, largest: float = math.inf) -> Shapes | None:
-        results = self._reference.sketches(call, largest)
-        if results is None or len(results) != len(self._usual):
+    def still_holds(size: Size) -> bool | None:
+        """When all the others have grown. None if the reference does not take that."""
+        doubled = {x: 2 * base[x] + 2 for x in involved - set(size.symbols)}
+        sizes = signature.fitted({x: base[x] for x in (*small, *involved)} | doubled, [])
+        if not prober.is_valid(call := prober.plain(signature, sizes)):
             return None
-        is_usual = all(x.oddities <= usual for x, usual in zip(results, self._usual))
-        return [x.shape for x in results] if is_usual else None
+        assert call is not None
+        beyond = (np.full_like(call.present[name], size.at(sizes) + n) for n in (1, 2))
+        return same_results(
+            *(prober.reference.results(call.with_inputs({name: x})) for x in beyond)
+        )
 
-    def with_rank(self, call: Example, change: int, extent: int = 1) -> Example:
-        """Splits an axis of this extent off the leading inputs, or drops their first."""
-        inputs = {name: call.present[name] for name in self.leading}
-        if change < 0:
-            return call.with_inputs({name: np.asarray(x[0]) for name, x in inputs.items()})
-        return call.with_inputs({n: x.reshape(extent, -1, *x.shape[1:]) for n, x in inputs.items()})
+    holds = {size: still_holds(size) for size in values.limit}
+    kept = tuple(size for size in holds if holds[size] is not False) or values.limit
+    signature = replace(signature, values={**signature.values, name: values.with_limit(kept)})
+    sure = [size for size in kept if holds[size]]
+    for other in sure[1:]:
+        old, new = (
+            set(x.symbols) - set(y.symbols) for x, y in ((other, sure[0]), (sure[0], other))
+        )
+        if len(old) == len(new) == 1 and counts.get(min(old), 0) == counts.get(min(new)):
+            signature = signature.renamed({min(old): symbol(min(new))})
+    return signature
 
-    @property
-    def leading_tie(self) -> Tie | None:
-        first = Place(next(iter(self.example.present)), 0)
-        return next((tie for tie in self.extents.ties if first in tie.units), None)
 
-    def why_fixed(self, place: Place) -> str | None:
-        hints, array = self._hints, self.example.present.get(place.name)
-        axes = hints.fixed_axes.get(place.name, ()) if array is not None else ()
-        if place.name in hints.fixed_shapes or place.position in [a % array.ndim for a in axes]:  # type: ignore[union-attr]
-            return "fixed"
-        if self._scratch_extents - {
-            n for x, n in self.example.axes.items() if not self._is_scratch(x.name)
-        }:
-            return "the size of a workspace may depend on it"
-        return None
+def _with_ranks(signature: Signature, prober: Prober, hints: Hints, sizes: Sizes) -> Signature:
+    """Makes `...` of the first axis, if the inputs that have it may gain or lose one."""
+    first, call = next(iter(signature.shapes.values())), prober.plain(signature, sizes)
+    if not (call and first and first[0].symbols) or hints.scratch(prober.example):
+        return signature
+    own = symbol(first[0].symbols[0])
+    leading = [name for name, shape in signature.shapes.items() if shape[:1] == (own,)]
+    others = [x for n, shape in signature.shapes.items() for x in shape[n in leading :]]
+    others += [size for values in signature.values.values() for size in values.limit]
+    used = [x for size in others if not size.or_one for x in size.symbols] + list(signature.extents)
+    used += [
+        x for rule in signature.attrs.values() if isinstance(rule, Follows) for x in rule.symbols
+    ]
+    if (
+        str(own) in used
+        or any(size.or_one and str(own) in size.symbols for size in others)
+        or (len(first) < 2 and len(leading) > 1)
+        or any(isinstance(signature.values[name], Parts) for name in leading)
+        # Axes that were counted from the front would move.
+        or any(axis >= 0 for name in leading for axis in hints.fixed_axes.get(name, ()))
+    ):
+        return signature
+    if not (ranks := list(_harmless_ranks(prober, call, leading, len(first) > 1))):
+        return signature
+    return replace(signature.renamed({str(own): symbol(LEADING)}), ranks=[1, *ranks])
 
-    def _is_scratch(self, name: str) -> bool:
-        return name in self._hints.unread and name not in self._hints.updated
 
-    @property
-    def _scratch_extents(self) -> set[int]:
-        return {n for x, n in self.example.axes.items() if self._is_scratch(x.name) and n > 1}
-
-    def _contents(self, name: str, array: Array) -> Contents:
-        array = widen(array) if is_float(array) else array
-        if name in self._hints.fixed_values:
-            return Contents(name, array)
-        if name in self._hints.unread:
-            return Unread(name, array)
-        return real_contents(name, array) if is_float(array) else Contents(name, array)
-
-    @property
-    def sizing_attributes(self) -> set[str]:
-        """Those that follow an axis, or that an integer input depends on."""
-        places = [place for tie in self.extents.ties for place in tie.units]
-        specials: list[int] = []
-        for contents in self.contents.values():
-            if isinstance(contents, Indices):
-                places, specials = places + list(contents.limit), specials + list(contents.specials)
-            elif isinstance(contents, Segments):
-                places += contents.total
-        attrs = self.example.attrs
-        special = {name for name in attrs if type(attrs[name]) is int and attrs[name] in specials}
-        return ({place.name for place in places} & attrs.keys()) | special
-
-    def _learn_ranks(self, call: Example) -> None:
-        tie, first = self.leading_tie, next(iter(call.present.values()))
-        if tie is None or self._scratch_extents or (first.ndim < 2 and len(tie.units) > 1):
-            return
-        if any(place.position != 0 or place.name in call.attrs for place in tie.units):
-            return
-        self.leading = [place.name for place in tie.units]
-        if any(axis >= 0 for name in self.leading for axis in self._hints.fixed_axes.get(name, ())):
-            return  # Axes that were counted from the front would move.
-        self.rank_changes = list(self._harmless_rank_changes(call, first.ndim))
-
-    def _harmless_rank_changes(self, call: Example, rank: int) -> Iterator[int]:
-        """An axis of 1 must change no value, or the reference has taken it for another."""
-        single = call.with_inputs({name: call.present[name][:1] for name in self.leading})
-        for change, base in [(1, call), (-1, single)][: 1 + (rank > 1)]:
-            old, new = map(self._reference.results, (base, self.with_rank(base, change)))
-            if old and new and len(old) == len(new) and all(map(_have_same_values, old, new)):
-                yield change
-
-    def plain_if_affordable(self, sizes: Sizes) -> Example | None:
-        def elements(sizes: Sizes) -> int:
-            return sum(math.prod(self.shape(name, sizes)) for name in self.contents)
-
-        if elements(sizes) > max(LARGEST_VARIED, 2 * elements(self.example.sizes)):
-            return None
-        try:
-            return self.plain(sizes, np.random.default_rng(0))
-        except InvalidInput:
-            return None
-
-    def _result_shapes(self, sizes: Sizes) -> Shapes | None:
-        call = self.plain_if_affordable(sizes)
-        return self._valid_shapes(call) if call else None
-
-    def _accepts(self, sizes: Sizes) -> bool:
-        return self._result_shapes(sizes) is not None
+def _harmless_ranks(
+    prober: Prober, call: Example, leading: Sequence[str], may_lose: bool
+) -> Iterator[int]:
+    """An axis of 1 must change no value, or the reference has taken it for another."""
+    inputs = {name: call.present[name] for name in leading}
+    single = {name: x[:1] for name, x in inputs.items()}
+    pairs = {
+        2: (inputs, {name: x[None] for name, x in inputs.items()}),
+        0: (single, {name: np.asarray(x[0]) for name, x in inputs.items()}),
+    }
+    for rank in (2, 0)[: 1 + may_lose]:
+        old, new = (prober.reference.results(call.with_inputs(x)) for x in pairs[rank])
+        if old and new and len(old) == len(new) and all(map(_have_same_values, old, new)):
+            yield rank
 
 
 def _have_same_values(x: Array, y: Array) -> bool:

@@ -1,4 +1,4 @@
-"""The parameters of modules, and of closures over them, as further inputs of a function."""
+"""The parameters and saved buffers of modules, also behind a closure, as further inputs."""
 
 import copy
 import functools
@@ -54,6 +54,14 @@ def lift_parameters(reference: Any, kernel: Any, example: Call, start: Start) ->
     groups = _paired(
         {n: own[n] for n in ours if own[n].holder is not None}, {n: theirs[n] for n in matching}
     )
+    states = _heeded(reference, [name for name, x in own.items() if x.is_state], example, start)
+    groups += [
+        ([name], [other])
+        for name in states
+        for other in theirs
+        if theirs[other].is_state and _is_same_name(name, other)
+        if _are_equal(own[name].tensor, theirs[other].tensor)
+    ]
     keywords = [_keyword(names[0]) for names, _ in groups]
     lifted = Lifted(reference, kernel)
     if groups or _is_module(reference):
@@ -77,7 +85,8 @@ def lift_parameters(reference: Any, kernel: Any, example: Call, start: Start) ->
         id(theirs[n].tensor) for _, x in groups for n in x
     }
     extra = [x for x in theirs.values() if id(x.tensor) not in known]
-    spare = sum(not x.is_parameter for x in own.values()) * _is_module(kernel)
+    paired = {name for names, _ in groups for name in names}
+    spare = sum(not (x.is_parameter or n in paired) for n, x in own.items()) * _is_module(kernel)
     lifted.may_vary = len(extra) <= spare and not any(x.is_parameter for x in extra)
     return lifted
 

@@ -31,6 +31,7 @@ class Behaviour:
     updated: list[str]
     unreturned: list[str]  # Those of the updated inputs that it does not return.
     constants: list[str]  # The inputs in which it cannot be differentiated.
+    upcasts: bool  # Whether it says that it computes in float32. A numpy reference counts so.
 
 
 def try_reference(
@@ -91,7 +92,8 @@ def _run(reference: Function, example: Example, kind: str, leaves: Collection[st
         key: None if x is None else fresh(key, x) for key, x in example.inputs.items()
     }
     steps = {key: getattr(x, "grad_fn", None) for key, x in inputs.items()}
-    call = TorchReference(reference).on_tensors if kind == "torch" else reference
+    wide = TorchReference(reference)
+    call = wide.on_tensors if kind == "torch" else reference
     with np.errstate(all="ignore"):
         returned = as_list(call(*inputs.values(), **example.attrs))
     updated = [key for key, before in example.present.items() if was_written(inputs[key], before)]
@@ -116,7 +118,8 @@ def _run(reference: Function, example: Example, kind: str, leaves: Collection[st
     if not outputs:
         raise TypeError("it returned nothing and updated no input")
     constants = [key for key in example.present if key not in leaves]
-    return Behaviour(kind, outputs, updated, [x.name for x in outputs[len(returned) :]], constants)
+    names, upcasts = [x.name for x in outputs[len(returned) :]], wide.upcasts or kind == "numpy"
+    return Behaviour(kind, outputs, updated, names, constants, upcasts)
 
 
 def unread_inputs(
@@ -131,15 +134,15 @@ def unread_inputs(
         )
         trials = [other] if name in updated else [other, None]
         return bool(array.size and usual) and all(
-            same_results(reference.results(example.with_inputs({name: x})), usual)
-            for x in trials
+            same_results(reference.results(example.with_inputs({name: x})), usual) for x in trials
         )
 
     usual = {example: reference.results(example) for example in examples}
     return [
         name
         for name in examples[0].inputs
-        if all(is_unread(name, x, usual[x]) for x in examples if name in x.present)
+        if (given := [x for x in examples if name in x.present])
+        and all(is_unread(name, x, usual[x]) for x in given)
     ]
 
 

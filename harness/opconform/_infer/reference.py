@@ -16,7 +16,8 @@ from opconform._torch_private import filling_empty_tensors
 from opconform._verdict import Work, count_work
 
 from .example import Example
-from .writes import writes_at_indices
+from .unread import unread_elements
+from .uses import Uses, watch_uses
 
 T = TypeVar("T")
 Function = Callable[..., Any]
@@ -42,6 +43,7 @@ class Reference:
     def __init__(self, function: Function, start: Start) -> None:
         self._worker = Worker(lambda task, *rest: task(function, *rest), start)
         self.close = weakref.finalize(self, self._worker.close)
+        self.is_torch = isinstance(function, TorchReference)
         self._first_seconds: float | None = None
         self._largest = 0
 
@@ -58,8 +60,13 @@ class Reference:
     def work(self, call: Example, gradients: bool) -> Work | None:
         return self._ask(_work, call, gradients)
 
-    def writes_at_indices(self, call: Example) -> bool:
-        return self._ask(_writes, call) is not False
+    def uses(self, call: Example) -> Uses:
+        found = self._ask(_uses, call) if self.is_torch else None
+        return found or Uses(writes_at_indices=True)
+
+    def with_unread_nan(self, call: Example, names: Collection[str]) -> Example | None:
+        """With NaN wherever it does not read these inputs. None if it reads them whole."""
+        return self._ask(_with_unread_nan, call, names) if self.is_torch else None
 
     def _ask(self, task: Callable[..., T], call: Example, *rest: Any) -> T | None:
         first, start = self._first_seconds, time.monotonic()
@@ -80,12 +87,18 @@ def results_of(function: Function, call: Example) -> list[Array] | None:
     return _run(function, call)[0]
 
 
-def _run(function: Function, call: Example) -> tuple[list[Array] | None, dict[str, Array | None]]:
-    """Also gives the inputs as it has left them."""
-    inputs = {
+def _copies(call: Example) -> dict[str, Array | None]:
+    return {
         name: x if x is None else widen(x) if is_float(x) else x.copy()
         for name, x in call.inputs.items()
     }
+
+
+def _run(
+    function: Function, call: Example, inputs: dict[str, Array | None] | None = None
+) -> tuple[list[Array] | None, dict[str, Array | None]]:
+    """Also gives the inputs as it has left them."""
+    inputs = inputs or _copies(call)
     try:
         with np.errstate(all="ignore"):
             returned = function(*inputs.values(), **call.attrs)
@@ -121,10 +134,18 @@ def _work(function: Function, call: Example, gradients: bool) -> Work:
         return count_work(function, inputs, call.attrs, gradients)
 
 
-def _writes(function: Function, call: Example) -> bool:
-    """A numpy reference cannot be watched, so it may."""
-    is_watched = isinstance(function, TorchReference)
-    return not is_watched or writes_at_indices(lambda: results_of(function, call))
+def _uses(function: Function, call: Example) -> Uses:
+    inputs = _copies(call)
+    return watch_uses(lambda: _run(function, call, inputs), inputs)
+
+
+def _with_unread_nan(function: Function, call: Example, names: Collection[str]) -> Example | None:
+    floats = {name: widen(call.present[name]) for name in names}
+    unread = unread_elements(lambda x: results_of(function, call.with_inputs(x)), floats)
+    stale = {name: np.where(unread[name], np.nan, x) for name, x in floats.items()}
+    changed = call.with_inputs(stale) if any(x.any() for x in unread.values()) else None
+    is_same = changed and same_results(results_of(function, changed), results_of(function, call))
+    return changed if is_same else None
 
 
 def same_results(some: Sequence[Array] | None, others: Sequence[Array] | None) -> bool:

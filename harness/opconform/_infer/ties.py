@@ -2,16 +2,19 @@
 
 import itertools
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from .example import Place, Sizes
+from .example import Place
+from .probes import Shapes
 
-Shapes = Sequence[tuple[int, ...]]
+Sizes = Mapping[Place, int]
 
 MOST_SUBSETS = 120  # Tried for the places of one extent.
 SMALL = 8
 STEPS = (1, 2, 3, 4, 8, 16, 32, 64, 128)
+GROUPS = ((3, 2), (5, 3))
 PRIMES = (3, 5, 7, 11, 13, 17, 19, 23)
 
 
@@ -21,10 +24,9 @@ class Tie:
 
     units: dict[Place, int]
     given: int  # The example's count.
-    least: int = 1
     # Leading axes of 1 that may take the count too, as a shared table becomes one for each sample.
     broadcast: list[Place] = field(default_factory=list)
-    is_grouped: bool = False  # Whether they may also take a divisor of it, as heads in groups do.
+    times: "Tie | None" = None  # Whose count multiplies its own, as groups do the heads in each.
 
     @property
     def unit(self) -> int:
@@ -32,6 +34,10 @@ class Tie:
 
     def at(self, count: int) -> dict[Place, int]:
         return {place: unit * count for place, unit in self.units.items()}
+
+    def count_in(self, sizes: Sizes) -> int:
+        place, unit = next(iter(self.units.items()))
+        return max(sizes[place] // unit // (self.times.count_in(sizes) if self.times else 1), 1)
 
 
 class TieFinder:
@@ -62,8 +68,10 @@ class TieFinder:
                 if all(classes := list(map(self._with_extent, several))):
                     self._tie_among([list(itertools.chain(*classes))])
         if not unsplit:
+            self._tie_leading_ones()
             self._tie_ones()
             self._join_batches()
+            self._find_groups()
             self._find_broadcast()
         return self.ties
 
@@ -124,6 +132,33 @@ class TieFinder:
                 return tie
         return None
 
+    def _tie_leading_ones(self) -> None:
+        """An axis that is 1 in every input that has it is a batch, or a step, of them all."""
+        ranks = Counter(place.name for place in self._axes)
+        for position in range(max(ranks.values(), default=0) - 1):
+            rank = next(n for n in ranks.values() if n > position + 1)
+            alike = [x for x in self._axes if x.position == position and ranks[x.name] >= rank]
+            ones = [x for x in self._with_extent(1) if x in alike and self._size(x.name) > 1]
+            if len(alike) == len(ones) > 1 and self._takes(dict.fromkeys(ones, 3)):
+                self._keep(Tie(dict.fromkeys(ones, 1), 1))
+
+    def _find_groups(self) -> None:
+        """An extent that is stuck may divide another, as the heads of k do those of q."""
+        for extent in sorted({self._given[place] for place in self._left} - {0}):
+            places = [x for x in self._with_extent(extent) if x in self._axes]
+            places = [x for x in places if extent > 1 or self._size(x.name) > 1]
+            for tie in self.ties if places else ():
+                units = {place: unit // extent for place, unit in tie.units.items()}
+                if tie.times or any(unit % extent for unit in tie.units.values()):
+                    continue
+                if any(other.times is tie for other in self.ties) or tie.given == 1 == extent:
+                    continue
+                tries = (Tie(units, 1).at(a * b) | dict.fromkeys(places, a) for a, b in GROUPS)
+                if all(map(self._takes, tries)) and not self._takes(dict.fromkeys(places, 7)):
+                    tie.units, tie.times = units, Tie(dict.fromkeys(places, 1), extent)
+                    self._keep(tie.times)
+                    break
+
     def _tie_ones(self) -> None:
         """A 1 broadcasts, so it may grow alone. Two are tied if they cannot grow differently."""
         first = next(iter(self._axes), None)
@@ -181,10 +216,9 @@ class TieFinder:
 
         shared = list(filter(is_shared_table, self._with_extent(1)))
         for places in ([shared] if len(shared) > 1 else []) + [[place] for place in shared]:
-            for tie in (tie for tie in self.ties if tie.unit == 1):
+            for tie in (tie for tie in self.ties if tie.unit == 1 and not tie.times):
                 if all(self._takes(tie.at(n) | dict.fromkeys(places, n)) for n in (5, 7)):
                     tie.broadcast += places
-                    tie.is_grouped = self._takes(tie.at(6) | dict.fromkeys(tie.broadcast, 2))
                     break
             if any(tie.broadcast == shared for tie in self.ties):
                 return

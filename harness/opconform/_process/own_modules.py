@@ -8,13 +8,18 @@ import sysconfig
 from pathlib import Path
 from typing import Any
 
-ALWAYS_INSTALLED = ("opconform", "torch", "triton")  # Also where they are editable.
+ALWAYS_INSTALLED = ("numpy", "opconform", "torch", "triton")  # Also where they are editable.
+
+
+def is_library(name: str | None) -> bool:
+    """Whether a module is one that kernels are written with, and never a kernel's own."""
+    package = str(name).partition(".")[0]
+    return package in ALWAYS_INSTALLED or package in sys.stdlib_module_names
 
 
 def is_installed(name: str | None) -> bool:
     """Whether a module is a library's, and so goes by its name, and not the user's own."""
-    package = str(name).partition(".")[0]
-    if package in ALWAYS_INSTALLED or package in sys.stdlib_module_names:
+    if is_library(name):
         return True
     file = str(getattr(sys.modules.get(str(name)), "__dict__", {}).get("__file__"))
     return file.startswith(_library_folders())

@@ -9,7 +9,7 @@ from opconform._process import Raised
 from opconform._spec import Adapter, Array, Case, NotRun, Operator, Registry, Runner
 from opconform._spec.backward import as_run
 from opconform._spec.dtypes import as_bytes
-from opconform._spec.errors import NoGradient, Violation
+from opconform._spec.errors import CannotRun, NoGradient, TooLarge, Violation
 from opconform._spec.guesses import KernelCost
 
 from .refusals import Cause, cause_of
@@ -30,6 +30,10 @@ class CostOf(NamedTuple):
     case: Case
 
 
+class Unreached:
+    """Asks for the lines of the kernel that no call has reached."""
+
+
 class KernelError(NamedTuple):
     """The kernel raised."""
 
@@ -37,12 +41,12 @@ class KernelError(NamedTuple):
     cause: Cause
 
 
-Reply = list[dict[str, Array]] | NotRun | Violation | NoGradient | KernelError
+Reply = list[dict[str, Array]] | NotRun | Violation | NoGradient | CannotRun | KernelError
 
 
 def serve(
-    registry: Registry, backend_name: str, op_name: str, request: Case | CostOf | None
-) -> Reply | Probe | KernelCost | Raised:
+    registry: Registry, backend_name: str, op_name: str, request: Case | CostOf | Unreached | None
+) -> Reply | Probe | KernelCost | Raised | list[str]:
     """Without a request, gives a Probe."""
     backend, op = registry.backends[backend_name], registry.operators[op_name]
     adapter: Any = backend.adapter
@@ -50,12 +54,16 @@ def serve(
     assert implementation is not None
     if request is None:
         return _probe(adapter, implementation.call)
+    if isinstance(request, Unreached):
+        return list(adapter.unreached())
     if isinstance(request, CostOf):
         return adapter.cost(lambda: _execute(adapter, implementation.call, op, request.case))
     try:
         return _execute(adapter, implementation.call, *as_run(op, request))
-    except (Violation, NoGradient) as finding:
+    except (Violation, NoGradient, CannotRun) as finding:
         return finding
+    except TooLarge as error:
+        return NotRun("unsupported", str(error))
     except BaseException as error:
         if isinstance(error, KeyboardInterrupt):
             raise

@@ -1,8 +1,10 @@
 """From a failed case to a small, confirmed and saved one."""
 
 import contextlib
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +12,16 @@ import numpy as np
 from opconform._cases.corpus import Corpus
 from opconform._files import write_atomically
 from opconform._process import OutOfTime
-from opconform._spec import Case, DescriptionError, Failure, InvalidInput, NotRun, Results, Verdict
+from opconform._spec import (
+    Case,
+    DescriptionError,
+    Failure,
+    InvalidInput,
+    NotRun,
+    Results,
+    Verdict,
+    widen,
+)
 from opconform._spec.arithmetic import coarser_arithmetics
 from opconform._spec.errors import describe_error
 from opconform._spec.requests import DoubleBackward
@@ -29,6 +40,11 @@ SHRINKING_CALLS = 500
 SHRINKING_RUNS = 4  # A quick verdict while shrinking; what it finds is confirmed in full.
 ADVICE, ADVICE_RUNS = "this case would pass with arithmetic", 8
 CONFIRMATIONS = 8
+FAR_DATA = (
+    "the data in {} is far from the example's{}, and the same call passes on data like it. If "
+    "yours never goes there, add signature=opconform.signature(values={})"
+)
+UNREAD = ", with NaN where the reference never reads it"
 LARGEST_JUDGED_AGAIN = 2**20
 
 
@@ -66,9 +82,13 @@ class Investigation:
                 case, verdict = self._shrunk(found, is_new)
                 self._require_sound_gradient(case, verdict)
                 verdict = self._with_advice(Failed(case, verdict), found)
+                verdict = self._with_usual_range(Failed(case, verdict))
+                verdict = self._with_configs(Failed(case, verdict))
                 verdict, hints = self._with_hints(Failed(case, verdict), found)
         if case.name != "shrunk":
             verdict = replace(verdict, notes=(*verdict.notes, *remarks))
+        if self.check.advice:
+            verdict = replace(verdict, notes=(*verdict.notes, self.check.advice))
         self.runtime.worker.replace()
         saved = self.check.repro(case) or repro(
             self.subject, self.check.name, case, verdict, self.settings, self.corpus.judge
@@ -114,6 +134,32 @@ class Investigation:
                 return replace(verdict, notes=(advice, *verdict.notes))
         return verdict
 
+    def _with_configs(self, failed: Failed) -> Verdict:
+        case, verdict = failed
+        cost = self.subject.cost(case, self.runtime) if verdict.wrong_tensor else None
+        notes = (f"it ran {config}" for config in (cost.configs if cost else ()))
+        return replace(verdict, notes=(*verdict.notes, *notes))
+
+    def _with_usual_range(self, failed: Failed) -> Verdict:
+        """Says so, if the call passes once its far data is like the example's."""
+        (case, verdict), guesses = failed, self.subject.op.guesses
+        far = guesses.far_inputs(case, 2) if guesses and not case.history else {}
+        if not (guesses and far and (usual := guesses.with_usual_data(case, list(far)))):
+            return verdict
+        tame = case.with_values(**usual)
+        outlines = self.corpus.judge.outlines
+        if not self.corpus.judge.is_valid(tame) or [x.shape for x in outlines(tame)] != [
+            x.shape for x in outlines(case)
+        ]:
+            return verdict
+        again = self.attempt(tame)
+        if isinstance(again, NotRun) or again.problem or not again.discriminating:
+            return verdict
+        has_nan = any(np.isnan(widen(case[name])).any() for name in far)
+        ranges = {name: tuple(float(f"{x:.2g}") for x in ends) for name, ends in far.items()}
+        note = FAR_DATA.format(", ".join(far), UNREAD * has_nan, ranges)
+        return replace(verdict, notes=(*verdict.notes, note))
+
     def _in_a_new_worker(self, case: Case, first: Verdict | None = None) -> Verdict | None:
         self.runtime.worker.replace()  # A stray write may have spoilt the last one.
         if first and first.answers and case.size > LARGEST_JUDGED_AGAIN:
@@ -133,10 +179,17 @@ class Investigation:
 
         found, budget = list[Case](), Budget(SHRINKING_CALLS, self.subject.op)
 
-        def fails(base: Case) -> bool:
+        def is_blank(case: Case) -> bool:
+            """Results that are all 0 say little, and allow no hints."""
+            return all(x.is_zero for x in self.corpus.judge.outlines(case))
+
+        def fails(base: Case, most: float = math.inf) -> bool:
             try:
-                budget.spend(candidate := self.subject.derive(self.check, self.corpus, base))
-                self.corpus.judge.outlines(candidate)
+                if (candidate := self.subject.derive(self.check, self.corpus, base)).size > most:
+                    return False
+                budget.spend(candidate)
+                if is_blank(candidate) and not is_blank(case):
+                    return False
             except InvalidInput:
                 return False
             if not self.settings.unpinned and self.subject.pins_covering(candidate):
@@ -152,6 +205,10 @@ class Investigation:
 
         with contextlib.suppress(Spent):
             shrink(self.subject.op, case, fails)
+            # Shrinking ends at the fewest choices, which an example has however large it is.
+            smallest = min(found, key=lambda candidate: candidate.size, default=case)
+            if any(len(x.choices) < len(smallest.choices) for x in found):
+                shrink(self.subject.op, smallest, partial(fails, most=smallest.size))
         found.reverse()  # Of equal sizes, the later is the simpler.
         return sorted(found, key=lambda candidate: candidate.size)
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from opconform._cases.corpus import Corpus
 from opconform._process import OutOfTime
 from opconform._spec import Answer, Case, KnownFailure, NotRun, Result, Verdict
+from opconform._spec.arithmetic import coarsest
 
 from .checks import Check
 from .failures import Investigation
@@ -72,6 +73,8 @@ class Plan:
                 self._try(case, only_if_new=True)
 
     def finish(self) -> None:
+        if self.result.cases and not self.result.failure:
+            self._coverage.unreached = self._subject.unreached(self.investigation.runtime)
         if self._over_estimate and not self.result.failure:
             (case, verdict), names = (
                 self._over_estimate[0],
@@ -202,6 +205,7 @@ class Plan:
         result.undecided += verdict.undecided
         result.notes[:] = dict.fromkeys([*result.notes, *verdict.notes])
         coverage.judged |= dict.fromkeys(verdict.judged)
+        coverage.arithmetic = coarsest([coverage.arithmetic, verdict.arithmetic])
         coverage.unjudged |= verdict.unjudged
         coverage.gaps |= dict.fromkeys(verdict.gaps)
 

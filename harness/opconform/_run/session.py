@@ -147,7 +147,7 @@ class Session:
             passed = {x for x, fault in earlier.identities.items() if not fault} if earlier else ()
             plan = Plan(self.investigation(subject, check), self._pins, result, passed)
             if cases is None:
-                subject.count_cost(self.runtime(backend))
+                subject.count_cost(self.corpus(subject), self.runtime(backend))
                 plan.run_own(companions)
             else:
                 plan.run_given(cases)

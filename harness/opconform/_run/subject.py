@@ -19,19 +19,27 @@ from opconform._spec import (
     precision,
     widen,
 )
+from opconform._spec.arithmetic import coarsest, default_precisions
 from opconform._spec.backend import Backend, Implementation, NotRun
 from opconform._spec.backward import as_run
 from opconform._spec.declarations import Arithmetic, KnownFailure, Unsupported
 from opconform._spec.dtypes import usual_dtype
-from opconform._spec.errors import DescriptionError, NoGradient, ReferenceCrash, Violation, one_line
+from opconform._spec.errors import (
+    CannotRun,
+    DescriptionError,
+    NoGradient,
+    ReferenceCrash,
+    Violation,
+    one_line,
+)
 from opconform._spec.guesses import Arguments, KernelCost
-from opconform._spec.requests import DoubleBackward
+from opconform._spec.requests import DoubleBackward, FarRows
 from opconform._spec.results import CRASH, OVER_LIMIT, WRONG_GRADIENTS
 from opconform._verdict import MOST_RUNS, Judge, reference_results, with_declared_cotangents
 
 from .checks import CHECKS, Check
 from .checks.layouts import refuses_layouts
-from .execute import CostOf, KernelError
+from .execute import CostOf, KernelError, Unreached
 from .refusals import Cause
 from .runtime import Runtime
 
@@ -62,6 +70,7 @@ class Subject:
     dtype: str
     arithmetic: str | None = None  # In place of the declared one.
     _detached: set[str] = field(default_factory=set)  # Outputs that are known to lack a gradient.
+    _unmet: set[str] = field(default_factory=set)  # The arithmetics that some case was too far for.
 
     @cached_property
     def implementation(self) -> Implementation | None:
@@ -72,10 +81,18 @@ class Subject:
         return self.registry.declared(KnownFailure, self.backend, self.op)
 
     @cached_property
-    def precision(self) -> Precision:
+    def _precisions(self) -> dict[str, Precision]:
+        """Those that it may meet, by name. The finest is first."""
         declared = self.registry.declared(Arithmetic, self.backend, self.op)
         names = [entry.name for entry in declared if self.dtype in entry.dtypes]
-        return precision(self.arithmetic or (names[-1] if names else "float32"), self.dtype)
+        if name := self.arithmetic or next(reversed(names), "float32" * self.is_reference):
+            return {name: precision(name, self.dtype)}
+        return default_precisions(self.dtype, self.op.may_overflow)
+
+    @property
+    def precision(self) -> Precision:
+        """The coarsest that it may have."""
+        return list(self._precisions.values())[-1]
 
     @cached_property
     def _limits(self) -> list[Unsupported]:
@@ -198,24 +215,38 @@ class Subject:
         case = form(check.gradients and self.has_gradients)
         if not check.needs_gradients and case.cotangent is not None and self.why_declined(case):
             case = form(False)
+        if self.has_autograd and self.backend.own_code:
+            case = check.for_functions(case)
         usable = list(filter(self.claims, case.history))
         return case if len(usable) == len(case.history) else replace(case, history=tuple(usable))
 
-    def count_cost(self, runtime: Runtime) -> None:
+    def count_cost(self, corpus: Corpus, runtime: Runtime) -> None:
         """Lets a generator that guesses know what the kernel compiles or interprets."""
 
         def cost_of(arguments: Arguments) -> KernelCost | None:
-            case = self.op.case(self.dtype, **arguments)
-            try:
-                return (
-                    runtime.run(self.backend, self.op, CostOf(case)) if self.claims(case) else None
-                )
-            except (Raised, WorkerCrash):  # The plan's own cases will show it, if it is a fault.
-                return None
+            case = replace(self.op.case(self.dtype, **arguments), seed=1)  # With no trial runs.
+            if self.has_gradients and judge.is_valid(case):
+                case = corpus.with_cotangent(case, self._later_outputs)
+            return self.cost(case, runtime) if self.claims(case) else None
 
+        judge = corpus.judge
         if self.op.guesses and self.op.guesses.cost is None:
             self.op.guesses.count_cost(cost_of)
             runtime.worker.replace()  # So that the plan has the first call, with all that it does.
+
+    def cost(self, case: Case, runtime: Runtime) -> KernelCost | None:
+        if not hasattr(self.backend.adapter, "cost"):
+            return None
+        try:
+            found: KernelCost = runtime.run(self.backend, self.op, CostOf(case))
+        except (Raised, WorkerCrash):  # The plan's own cases will show it, if it is a fault.
+            return None
+        return found
+
+    def unreached(self, runtime: Runtime) -> list[str]:
+        if not hasattr(self.backend.adapter, "unreached"):
+            return []
+        return list(runtime.worker.call(self.backend.name, self.op.name, Unreached()))
 
     def why_not_taken(self, case: Case, runtime: Runtime) -> str | None:
         """The error or the crash that a case ends in, whatever its results."""
@@ -249,13 +280,24 @@ class Subject:
             return self._on_error(reply, case, runtime, judge)
         if isinstance(reply, NoGradient):
             return self._attempt_without(str(reply), check, case, runtime, judge, most_runs)
+        if isinstance(reply, CannotRun):
+            return Verdict(discriminating=False, gaps=(str(reply),))
         if isinstance(reply, Violation):
             return Verdict(str(reply), symptom="a broken rule")
         if invalid:
             accepted = invalid == Invalid("forbidden") and self.backend.own_code
             return Verdict(f"accepted forbidden input ({case.name})" if accepted else None)
         meanwhile()
-        return self.judged(check, case, reply, judge, most_runs)
+        verdict = self.judged(check, case, reply, judge, most_runs)
+        if verdict.symptom == "a wrong shape" and self._has_fewer_axes(case):
+            return Refused(
+                "unsupported", str(verdict.problem)
+            )  # As for a vector that it broadcasts.
+        return verdict
+
+    def _has_fewer_axes(self, case: Case) -> bool:
+        guesses = self.op.guesses
+        return bool(guesses and any(guesses.rank_change(x) < 0 for x in (case, *case.history)))
 
     def as_sent(self, case: Case, judge: Judge) -> Case:
         """With the cotangents that this kernel takes. It is the same object if it has them."""
@@ -267,12 +309,9 @@ class Subject:
         self, check: Check, case: Case, answers: Sequence[Results], judge: Judge, most_runs: int
     ) -> Verdict:
         """The verdict on what the kernel gave for each call of a case."""
-        differences = SELF_CHECK_ELEMENTS if self.is_reference else 0
         try:
             *earlier, last = (
-                self._with_symptom(
-                    step, judge.verdict(step, got, self.precision, most_runs, differences)
-                )
+                self._with_symptom(step, self._verdict(step, got, judge, most_runs))
                 for step, got in zip((*case.history, case), answers)
             )
         except DescriptionError:
@@ -296,7 +335,23 @@ class Subject:
             judged=tuple(answers[-1]),
             unjudged=dict.fromkeys(absent, "the kernel does not give it") | self._left_out(check),
             answers=answers,
+            arithmetic=coarsest(x.arithmetic for x in (*earlier, last)),
         )
+
+    def _verdict(self, case: Case, got: Results, judge: Judge, most_runs: int) -> Verdict:
+        """By the finest arithmetic that it meets. One that it has missed before is tried last."""
+        differences = SELF_CHECK_ELEMENTS if self.is_reference else 0
+        found: dict[str, Verdict] = {}
+        for name in sorted(self._precisions, key=lambda name: name in self._unmet):
+            exactness = self._precisions[name]
+            exactness = (
+                self.op.guesses.on_far_data(exactness, case) if self.op.guesses else exactness
+            )
+            verdict = found[name] = judge.verdict(case, got, exactness, most_runs, differences)
+            if not verdict.problem:
+                self._unmet.update(found.keys() - {name})
+                return replace(verdict, arithmetic=name if len(self._precisions) > 1 else None)
+        return found[list(self._precisions)[-1]]
 
     def _with_symptom(self, case: Case, verdict: Verdict) -> Verdict:
         is_gradient = verdict.wrong_tensor and verdict.wrong_tensor in self.op.gradient_dtypes(case)
@@ -315,9 +370,13 @@ class Subject:
         if Invalid.of(case):
             return self._on_invalid_input(error)
         notes = [raised.frames] * bool(raised.frames and self.backend.own_code)
+        if FarRows.of(case) and (
+            cause is Cause.REFUSAL or (cause is Cause.SLIP and judge.apply(refuses_layouts, case))
+        ):
+            return NotRun("unsupported", f"the kernel refuses them: {one_line(str(raised), 100)}")
         if (guesses := self.op.guesses) and self._is_a_guess(case):
             is_excused = cause is Cause.SLIP and (
-                any(map(guesses.has_other_rank, (case, *case.history)))
+                any(map(guesses.rank_change, (case, *case.history)))
                 or (bool(case.layouts) and judge.apply(refuses_layouts, case))
             )
             if cause is Cause.REFUSAL or is_excused:
@@ -338,7 +397,7 @@ class Subject:
         if not self.backend.own_code:
             return NotRun("unsupported", "some invalid input trips the code that calls the runtime")
         problem = f"raised {error.raised}, which is a bug and no refusal"
-        return Verdict(problem, symptom="an accident")
+        return Verdict(problem, symptom="an error that is no refusal")
 
     def _attempt_without(
         self, output: str, check: Check, case: Case, runtime: Runtime, judge: Judge, most_runs: int

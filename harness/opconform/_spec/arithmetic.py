@@ -1,6 +1,7 @@
 """The kinds of arithmetic that a backend may declare, and what each may cost in error."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from .dtypes import finfo, unit_roundoff
@@ -20,6 +21,9 @@ class Precision:
         overflow: The largest result of a step.
         error_limit: How many error scales any one element may be off.
         rms_limit: How many the elements of a tensor may be off in the root mean square.
+        slack: Multiplies both limits.
+        logit_size: The largest logit, by a rounding of which a gradient may be off, relatively.
+        holds_ties: Whether the inputs are exact, so that only a step can cross a threshold.
     """
 
     roundoff: float
@@ -28,6 +32,9 @@ class Precision:
     overflow: float
     error_limit: float = 32
     rms_limit: float = 8
+    slack: float = 1
+    logit_size: float = 0
+    holds_ties: bool = False
 
     @property
     def coarse(self) -> bool:
@@ -66,10 +73,21 @@ def precision(arithmetic: str, dtype: str) -> Precision:
     return replace(coarse, sum_roundoff=roundoff, rms_limit=1.5)
 
 
+def default_precisions(dtype: str, may_overflow: bool) -> dict[str, Precision]:
+    """What a kernel may use where no arithmetic is named, the finest first."""
+    fine, coarse = (precision(name, dtype) for name in ("float32", "16bit_intermediates"))
+    coarse = coarse if may_overflow else replace(coarse, overflow=fine.overflow)
+    return {"float32": fine} | ({"16bit_intermediates": coarse} if coarse != fine else {})
+
+
 def coarser_arithmetics(current: Precision, dtype: str) -> list[str]:
     """The names that allow more than this on the dtype, the finest first."""
 
-    def allowed(x: Precision) -> float:
-        return x.roundoff + x.sum_roundoff
+    def allowed(x: Precision) -> tuple[float, float]:
+        return x.roundoff + x.sum_roundoff, -x.overflow
 
     return [name for name in ARITHMETICS if allowed(precision(name, dtype)) > allowed(current)]
+
+
+def coarsest(names: Iterable[str | None]) -> str | None:
+    return max(filter(None, names), key=ARITHMETICS.index, default=None)

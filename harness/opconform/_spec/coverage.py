@@ -47,6 +47,8 @@ class Coverage:
         unjudged: Those that the user's description leaves out, each with the reason.
         gaps: What was due and could not be judged, each with the way to settle it.
         remedy: The argument that would leave out what the kernel refused.
+        arithmetic: For 16-bit data with none named, the finest that all cases met.
+        unreached: Lines of the kernel's Python code that no case has reached so far.
     """
 
     counts: Counter[str] = field(default_factory=Counter)
@@ -57,6 +59,8 @@ class Coverage:
     unjudged: dict[str, str] = field(default_factory=dict)
     gaps: dict[str, None] = field(default_factory=dict)
     remedy: str = ""
+    arithmetic: str | None = None
+    unreached: list[str] = field(default_factory=list)
 
     @property
     def planned(self) -> int:
@@ -115,6 +119,8 @@ class Coverage:
             "judged": list(self.judged),
             "unjudged": self.unjudged,
             "gaps": list(self.gaps),
+            "arithmetic": self.arithmetic,
+            "unreached": self.unreached,
             "shortfalls": list(self.shortfalls()),
         }
 

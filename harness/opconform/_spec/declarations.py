@@ -50,10 +50,10 @@ class Unsupported(Declaration):
 
 @dataclass(frozen=True)
 class Arithmetic(Declaration):
-    """Declares that a backend computes more coarsely than usual, which widens its error bound.
+    """Declares how exactly a backend computes, which sets its error bound.
 
-    `name` is "tf32", "16bit_intermediates" or "16bit_throughout". The usual one, "float32",
-    computes 16-bit data in float32 and rounds once.
+    `name` is "float32", "tf32", "16bit_intermediates" or "16bit_throughout". Where none is
+    declared, 16-bit data may have 16-bit intermediates, and all else is held to float32.
     """
 
     name: str

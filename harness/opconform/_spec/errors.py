@@ -76,6 +76,14 @@ class Violation(Exception):
     """A kernel broke a rule other than giving right values: it wrote where it must not, say."""
 
 
+class CannotRun(Exception):
+    """What stands in for the kernel's hardware cannot run it, which is no fault of the kernel."""
+
+
+class TooLarge(Exception):
+    """A case would take that stand-in too long."""
+
+
 class NoGradient(Exception):
     """A kernel's output, which the argument names, is not part of autograd's graph."""
 

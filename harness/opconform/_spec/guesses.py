@@ -3,9 +3,13 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from .arithmetic import Precision
 from .case import Case
 
 Arguments = Mapping[str, Any]  # Inputs and attributes by name, as `Operator.case` takes them.
+UNREAD_NAN = "nan_where_unread"  # A corner.
+# A case's seed divided by this is the number of its config, and so is saved and shrunk with it.
+CONFIG_STRIDE = 4
 
 
 class Direction(NamedTuple):
@@ -21,6 +25,8 @@ class KernelCost(NamedTuple):
     compilations: int = 0  # That a new shape may take: one for each config that is tuned.
     compiles_for_layouts: bool = False
     interpreted_steps: int = 0
+    blocks: Sequence[Sequence[int]] = ()  # The sizes of its blocks, for each config that is tuned.
+    configs: Sequence[str] = ()  # Those that this call ran with, in words.
 
 
 class Guesses(Protocol):
@@ -46,10 +52,20 @@ class Guesses(Protocol):
     def is_example(self, case: Case) -> bool:
         """Whether its inputs and attributes are the user's own."""
 
-    def has_other_rank(self, case: Case) -> bool: ...
+    def rank_change(self, case: Case) -> int:
+        """How many more axes its inputs have than those of the nearest example."""
 
     def other_attrs(self, case: Case) -> Arguments | None:
         """Its attributes with one changed, if the reference takes that with the same inputs."""
+
+    def far_inputs(self, case: Case, factor: float) -> dict[str, tuple[float, float]]:
+        """Those whose data is so many times larger or smaller than the example's, and its range."""
+
+    def on_far_data(self, precision: Precision, case: Case) -> Precision:
+        """With the room that another order of the algebra needs, if the case's data is extreme."""
+
+    def with_usual_data(self, case: Case, names: Sequence[str]) -> Arguments | None:
+        """These inputs in the same shapes, with data like the example's."""
 
     def learn_limits(self, dtype: str, takes: Callable[[Arguments], bool]) -> None:
         """Tries the kernel on the examples with one thing changed at a time, once for a dtype."""

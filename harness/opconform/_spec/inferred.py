@@ -21,6 +21,8 @@ class Inferred(Operator):
     wider_dtypes: Mapping[str, Collection[str]] = field(default_factory=dict)
     structured_inputs: Collection[str] = ()
     gradient_gaps: Collection[str] = ()
+    holds_ties: bool = False
+    may_overflow: bool = False
 
     def __getstate__(self) -> dict[str, object]:
         """A worker draws no case, and could not share the generator's own worker."""

@@ -141,6 +141,16 @@ class Operator:
         return None
 
     @property
+    def holds_ties(self) -> bool:
+        """Whether `exact` only says that a case's inputs are, and leaves the rest to its steps."""
+        return False
+
+    @property
+    def may_overflow(self) -> bool:
+        """Whether its reference, as written, would keep the steps on 16-bit data in their range."""
+        return False
+
+    @property
     def structured_inputs(self) -> Collection[str]:
         """Those whose elements may not be copied over each other, as a permutation's."""
         return ()
@@ -320,6 +330,7 @@ def _require_well_formed(op: Operator) -> None:
         function = getattr(op, label)
         if not callable(function) and (function is not None or label in ("reference", "generator")):
             raise UsageError(f"{label} must be a function, not {function!r}")
+    getattr(op.generator, "require_consistent", lambda: None)()  # As a Signature has.
     _require_names(op)
     _require_dtypes(op)
     for attr in op.attrs:

@@ -43,6 +43,20 @@ class Guarded(Request):
 
 
 @dataclass(frozen=True)
+class Refilled(Request):
+    """Give the kernel the tensor objects of the call before, with this call's contents."""
+
+    refilled: bool = True
+
+
+@dataclass(frozen=True)
+class FarRows(Request):
+    """Lay out the rows of this input so that the offsets of the last two pass 2^31 elements."""
+
+    far_rows: str
+
+
+@dataclass(frozen=True)
 class Invalid(Request):
     """The input has no right result. "forbidden" must be rejected; "wild" must crash nothing."""
 

@@ -37,8 +37,9 @@ class Verdict:
     # The reference's steps for which the bound is only an estimate.
     estimated: tuple[str, ...] = ()
     judged: tuple[str, ...] = ()  # The outputs and gradients that it is about.
-    unjudged: Mapping[str, str] = field(default_factory=dict)  # These two are as in Coverage.
+    unjudged: Mapping[str, str] = field(default_factory=dict)  # These three are as in Coverage.
     gaps: tuple[str, ...] = ()
+    arithmetic: str | None = None
     # What the kernel gave for each call of a case that failed.
     answers: Sequence[Results] = field(default=(), repr=False)
 

@@ -16,6 +16,7 @@ class TorchReference:
     def __init__(self, function: Callable[..., Any]) -> None:
         functools.update_wrapper(self, function, updated=())
         self.function = function
+        self.upcasts = False  # Whether a call has asked for float32.
 
     def __call__(self, *inputs: Array | None, **attrs: Any) -> list[Any]:
         import torch
@@ -36,6 +37,7 @@ class TorchReference:
         # The verdict can follow the steps of this form of attention.
         with sdpa_kernel(SDPBackend.MATH), StayWide() as mode:
             returned = as_list(self.function(*inputs, **attrs))
+        self.upcasts |= mode.has_upcast
         return list(map(mode.unmarked, returned))
 
     def gradient(

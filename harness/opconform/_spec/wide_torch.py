@@ -18,7 +18,7 @@ class StayWide(TorchFunctionMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self._has_upcast = False
+        self.has_upcast = False
         self._cast_back: list[tuple[torch.Tensor, torch.Tensor]] = []
 
     def unmarked(self, output: Any) -> Any:
@@ -36,7 +36,7 @@ class StayWide(TorchFunctionMode):
             return self._cast(args[0], func(*args, **kwargs), [*args[1:], *kwargs.values()])
         if types or any(map(torch.is_tensor, args)):
             is_updated = name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
-            self._has_upcast |= kwargs.get("dtype") is torch.float32
+            self.has_upcast |= kwargs.get("dtype") is torch.float32
             args = (*args[:is_updated], *map(_wide, args[is_updated:]))
             kwargs = {key: _wide(value) for key, value in kwargs.items()}
         result = func(*args, **kwargs)
@@ -47,12 +47,12 @@ class StayWide(TorchFunctionMode):
             return result
         source, result = (x if x.is_cpu or x.is_meta else x.cpu() for x in (source, result))
         if result.dtype in WIDER:
-            self._has_upcast = True
+            self.has_upcast = True
             return source.to(WIDER[result.dtype], copy=True)
         if source.dtype == torch.float64 and result.dtype in (torch.float16, torch.bfloat16):
             self._cast_back.append((result, source))
         to_double = any(getattr(x, "dtype", x) is torch.float64 for x in targets)
-        if self._has_upcast and to_double and source.is_floating_point():
+        if self.has_upcast and to_double and source.is_floating_point():
             self._cast_back.append((_CastBack.apply(result), result))
             return self._cast_back[-1][0]
         return result

@@ -84,6 +84,11 @@ class ExpectedTensor:
             anything = anything | (np.isinf(measured) & np.isfinite(got))
             measured = np.where(np.isfinite(measured), measured, 0.0)
         measured = measured * self._growth
+        if self._input is not None and (logit := self._precision.logit_size):
+            # A backward pass may get its probabilities as exp(logit - saved sum of logits).
+            relative = self._precision.sum_roundoff * logit / 4
+            measured = np.maximum(measured, relative * np.maximum(magnitude(self.want), self._size))
+            anything = anything | (self._precision.error_limit * relative > 1)
         bound, unit = _in_blocks(
             self._bound_and_unit, self.want, self._size, self._uncertainty, measured
         )
@@ -121,7 +126,7 @@ class ExpectedTensor:
         # Coarse errors are close to what must be found, so they get no room to spare.
         least_unit = precision.roundoff * np.maximum(own, size / (1 + 3 * precision.coarse))
         unit = np.maximum(np.maximum(measured, least_unit), allowance)
-        return allowance + precision.error_limit * scale, unit
+        return allowance + precision.slack * precision.error_limit * scale, precision.slack * unit
 
     def _with_sides(
         self, found: Comparison, got: Array, sides: Sequence[Array], is_decided: Array

@@ -14,6 +14,7 @@ from .bound import Comparison, ExpectedTensor
 # The reruns of the reference, which are made in these stages until the result passes.
 STAGES = (0, 2, 4, 8, 16, 32)
 MOST_RUNS = 1024  # Of those that look for jumps, while they still find new ones.
+SEARCHING_RUNS = 128  # One of 16 tied elements, as two poolings leave, wins once in so many.
 RARE = 0.1  # The largest share of the elements at jumps whose sides those runs may have missed.
 # For the sake of memory, a large result gets fewer runs. They are the later ones, which are wider.
 MOST_KEPT_ELEMENTS, FEWEST_RUNS, SKIPPED_RUNS = 2**25, 8, 4
@@ -60,22 +61,15 @@ class Expectation:
             yield count, (found := self.compare(got, count, count // 2))
             if count and self._finds_sides(evidence, count):
                 yield count, (found := self.compare(got, count, count))
-        # A position that is blurred over many pixels takes many runs to reach them all.
-        while 2 * count <= most_runs and self._reached(count) > 1.01 * self._reached(count // 2):
+        # A position that is blurred over many pixels takes many runs to reach them all. So does a
+        # side that needs several decisions to change at once.
+        while 2 * count <= most_runs and (
+            self._reached(count) > 1.01 * self._reached(count // 2)
+            or self._may_lack_rare_sides(found, count)
+        ):
             count *= 2
             self._finds_sides(evidence, count)
             yield STAGES[-1], (found := self.compare(got, STAGES[-1], count))
-        # So does a side that needs several decisions to change at once. These further runs may
-        # show the kernel's side, but widen no bound.
-        while 2 * count <= most_runs and self._may_lack_rare_sides(found, count):
-            count *= 2
-            self._finds_sides(evidence, count)
-            pairs = zip(found, self.compare(got, STAGES[-1], count))
-            found = [
-                new if new.rms_share else replace(old, error=np.fmin(old.error, new.error))
-                for old, new in pairs
-            ]
-            yield STAGES[-1], found
 
     def compare(self, got: Results, error_runs: int, side_runs: int) -> list[Comparison]:
         errors, sides = (
@@ -99,7 +93,8 @@ class Expectation:
         """Whether the wrong elements are a few among many that are at jumps."""
         wrong, jumped = [x.shares > 1 for x in found], self._jumped(count)
         is_few = sum(x.sum() for x in wrong) <= RARE * sum(at.sum() for at in jumped)
-        return bool(jumped and is_few) and not any((x & ~at).any() for x, at in zip(wrong, jumped))
+        are_at_jumps = not any((x & ~at).any() for x, at in zip(wrong, jumped))
+        return bool(jumped and is_few) and (are_at_jumps or count < SEARCHING_RUNS)
 
     def _jumped(self, count: int) -> list[Array]:
         """For each tensor, the elements that have jumped in the first runs."""

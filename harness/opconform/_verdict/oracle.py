@@ -52,7 +52,9 @@ class Oracle(Judge):
             return Oracle(op, self._cache).judge(
                 case, got, precision, most_runs=most_runs, differences=differences
             )
-        if precision.coarse and case.exact:
+        if case.exact and op.holds_ties:
+            precision = replace(precision, holds_ties=True)
+        if case.exact and (precision.coarse or op.holds_ties):
             case = replace(case, exact=False)
         for name, dtype in self.op.result_dtypes(case).items():
             if name in got and dtype_name(got[name]) != dtype:

@@ -84,7 +84,8 @@ def test_a_kernel_of_whole_blocks_gets_its_full_plan(x, refuse):
         return 2 * x * (x.shape[-1] <= most)
 
     (result,), (unrefused,) = (check(double, f, x).results for f in (kernel, double))
-    assert (result.status, result.cases) == ("passed", unrefused.cases)
+    assert (result.status, result.cases) == ("passed", result.coverage.planned)
+    assert result.cases >= unrefused.cases  # The constants in its code add corners.
     assert "x axis 1 at extents other than 64, 128" in next(result.coverage.shortfalls())
     assert check(double, lambda x: kernel(x, most=1000), x).failures
 

@@ -52,8 +52,10 @@ def test_a_quantised_element_may_go_either_way_only_at_a_step(torch, name):
         return quantise
 
     halves = (torch.arange(-40, 40) + 0.5).reshape(4, 20) / 2
-    assert check(quantised(2), quantised(2 * (1 + 2**-22)), halves)
-    assert check(quantised(2), quantised(2 * (1 + 2**-12)), halves, effort=0.3).failures
+    assert check(quantised(6), quantised(6 * (1 + 2**-22)), halves)
+    assert check(quantised(6), quantised(6 * (1 + 2**-12)), halves, effort=0.3).failures
+    # A power of two scales exactly, so a tie stays one.
+    assert check(quantised(2), quantised(2 * (1 + 2**-22)), halves).failures
 
 
 def test_complex_tensors_have_values_and_gradients(torch):
@@ -71,7 +73,8 @@ def test_a_statistic_may_be_float32_and_is_then_judged_in_it(torch):
     x = torch.randn(3, 8).bfloat16()
     assert check(reference, lambda x: (x * 2, x.float().mean(-1)), x, gradients=False)
     assert check(reference, lambda x: (((y := x.float()) * 2).bfloat16(), y.mean(-1)), x)
-    assert check(reference, lambda x: (x * 2, x.mean(-1).float()), x, gradients=False).failures
+    exact = {"gradients": False, "arithmetic": "float32"}
+    assert check(reference, lambda x: (x * 2, x.mean(-1).float()), x, **exact).failures
     assert "has dtype float32" in repr(check(reference, lambda x: (x.float() * 2, x.mean(-1)), x))
 
 

@@ -100,14 +100,14 @@ def test_indices_repeat_where_they_are_read_and_not_where_they_are_written(torch
     assert not repeats(cases(lambda x, y, at: x.index_copy(0, at, y), *example))
 
 
-def test_attributes_take_the_values_that_the_reference_heeds(torch, cases):
+def test_attributes_take_the_values_that_the_reference_takes(torch, cases):
     def reference(x, mode, block, negate=False):
         y = {"sin": x.sin, "cos": x.cos}[mode]().to("cpu")
         return -y if negate else y
 
     found = cases(reference, torch.randn(3), "sin", 64)
     values = {name: {case[name] for case in found} for name in ("mode", "block", "negate")}
-    assert values == {"mode": {"sin", "cos"}, "block": {64}, "negate": {False, True}}
+    assert values == {"mode": {"sin", "cos"}, "block": {32, 64, 128}, "negate": {False, True}}
 
 
 def test_probabilities_stay_probabilities(torch, cases):

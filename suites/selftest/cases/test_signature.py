@@ -42,7 +42,7 @@ def test_a_signature_shares_symbols_and_reaches_its_corners():
     ("shapes", "options", "message"),
     [
         ({"x": (2, 3)}, {}, "the shape of x must be like"),
-        ({"x": "n+1"}, {}, "the shape of x must be like"),
+        ({"x": "n/2"}, {}, "the shape of x must be like"),
         ({"x": "n"}, {"attrs": {"k": (1, 5)}}, "k needs a list of options, a range"),
         ({"x": "rows"}, {"empty": ["row"]}, "Did you mean rows"),
         ({"x": "n"}, {"values": {"y": "n"}}, "unknown input in values 'y'"),
@@ -50,4 +50,4 @@ def test_a_signature_shares_symbols_and_reaches_its_corners():
 )
 def test_a_bad_signature_is_named(shapes, options, message):
     with pytest.raises(UsageError, match=message):
-        signature(shapes, **options)
+        Operator("f", inputs=[Input("x")], reference=abs, generator=signature(shapes, **options))

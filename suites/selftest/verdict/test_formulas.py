@@ -332,7 +332,9 @@ def test_gradients_are_checked_under_inference_mode(torch):
 def test_a_rejection_names_the_arithmetic_under_which_it_would_pass(torch):
     def message(kernel):
         example = torch.from_numpy(normal(3, 8)).bfloat16()
-        report = opconform.check(in_torch(normalized), kernel, examples=[example], shrink=False)
+        report = opconform.check(
+            in_torch(normalized), kernel, examples=[example], shrink=False, arithmetic="float32"
+        )
         return report.failures[0].message
 
     assert "would pass with arithmetic='16bit_intermediates'" in message(normalized)

@@ -1,16 +1,22 @@
 """Eager PyTorch. A `call` is a NativeLibrary, or a function of tensors and attributes."""
 
 import contextlib
+import importlib.util
+import os
 import shlex
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from opconform._backends.native import NativeLibrary
 from opconform._backends.saved import SavedFailure, Standalone
+from opconform._backends.triton.watch import Watch
 from opconform._spec import DTYPES, Array, Case, Export, Opcheck, Operator
 from opconform._spec.backend import Adapter, Backend, NotRun, Runner
 from opconform._spec.backward import Backward
+from opconform._spec.guesses import KernelCost
+from opconform._spec.requests import Refilled
 
 from .placement import Placement
 from .script import torch_script
@@ -27,6 +33,7 @@ class TorchAdapter(Adapter):
         """`libraries` hold ONNX Runtime's kernels for the custom nodes of an exported model."""
         self.device, self.libraries = device, libraries
         self.placement, self._arithmetic = Placement(device), "float32"
+        self._interprets, self._last_watch = False, Watch(0)
         by_device = {"cpu": ["export"], "cuda": ["stream"]}.get(device.partition(":")[0], [])
         self.checks = (
             "gradients",
@@ -62,16 +69,38 @@ class TorchAdapter(Adapter):
             if not_run := check_registration(lambda: eager.Call(call, op, case, self.placement)):
                 return not_run
 
-        def read(started: eager.Call) -> Iterator[Array]:
-            with self._set_up():  # The backward pass runs only now.
+        def read(started: eager.Call, watch: Watch) -> Iterator[Array]:
+            with self._set_up(watch):  # The backward pass runs only now.
                 arrays = list(started.results())
             yield from arrays
 
-        def run(case: Case) -> Iterator[Array]:
-            with self._set_up():
-                return read(eager.Call(call, op, case, self.placement))
+        kept: eager.Kept = {}
+
+        def run(case: Case) -> Iterable[Array]:
+            is_refilled = Refilled.of(case)
+            self._last_watch = watch = Watch(case.seed)
+            with self._set_up(watch):
+                started = eager.Call(call, op, case, self.placement, kept if is_refilled else {})
+            # The next call overwrites what a backward pass needs, and any output that is an input.
+            return (
+                [x if x is None else x.copy() for x in read(started, watch)]
+                if is_refilled
+                else read(started, watch)
+            )
 
         return run
+
+    def cost(self, run: Callable[[], object]) -> KernelCost:
+        """Counts what one call of the kernel compiles, tunes and interprets."""
+        from opconform._torch_private import compiled_graphs
+
+        had_triton, graphs = "triton" in sys.modules, compiled_graphs()
+        run()
+        if "triton" in sys.modules and not had_triton:  # The kernel itself has imported it.
+            run()
+        cost, is_compiled = self._last_watch.cost, compiled_graphs() > graphs
+        compilations = max(cost.compilations, is_compiled)
+        return cost._replace(compilations=compilations, compiles_for_layouts=is_compiled)
 
     def _standalone(self, saved: SavedFailure) -> Standalone | None:
         script, path = torch_script(saved, self.placement), saved.path.with_suffix(".py")
@@ -79,7 +108,7 @@ class TorchAdapter(Adapter):
         return Standalone({path.name: script.encode()}, line) if script else None
 
     @contextlib.contextmanager
-    def _set_up(self) -> Iterator[None]:
+    def _set_up(self, watch: Watch) -> Iterator[None]:
         from .settings import always_compiled, declared_arithmetic
 
         exact = (
@@ -87,8 +116,17 @@ class TorchAdapter(Adapter):
             if self.device == "cpu"
             else declared_arithmetic(self._arithmetic)
         )
-        with exact, always_compiled():
+        with exact, always_compiled(), self._inside_triton(watch):
             yield
+
+    def _inside_triton(self, watch: Watch) -> contextlib.AbstractContextManager[None]:
+        """A kernel may import Triton only when it is called, and then needs its interpreter."""
+        is_wanted = self._interprets or os.environ.get("TRITON_INTERPRET") == "1"
+        if "triton" not in sys.modules and not (is_wanted and importlib.util.find_spec("triton")):
+            return contextlib.nullcontext()
+        from opconform._backends.triton.private import watched
+
+        return watched(watch, self._interprets)
 
 
 BACKENDS = [

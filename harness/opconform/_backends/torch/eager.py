@@ -9,14 +9,17 @@ import torch
 from opconform._backends.buffers import place, require_untouched
 from opconform._spec import Case, Guarded, Operator, SideStream
 from opconform._spec.errors import NoGradient, Violation, past_refusing
+from opconform._spec.requests import FarRows
 from opconform._spec.torch_arrays import to_numpy
 
+from .far_rows import with_far_rows
 from .guards import guarded_allocations
 from .placement import Placement
 from .streams import behind_a_slow_producer
 from .tensors import view_on
 
 Function = Callable[..., Any]
+Kept = dict[object, tuple[torch.Tensor, torch.Tensor]]  # Tensors to refill, each with its buffer.
 
 
 class Call:
@@ -27,14 +30,30 @@ class Call:
     So other calls can come between the two, as they do in a network.
     """
 
-    def __init__(self, function: Function, op: Operator, case: Case, placement: Placement) -> None:
+    def __init__(
+        self,
+        function: Function,
+        op: Operator,
+        case: Case,
+        placement: Placement,
+        kept: Kept | None = None,
+    ) -> None:
         self._op, self._case, self._device = op, case, placement.device
         self._guard = guarded.guard if (guarded := Guarded.of(case)) else None
         self._buffers: dict[str, tuple[torch.Tensor, bytes]] = {}
         self._tensors: dict[str, torch.Tensor] = {}
+        kept = {} if kept is None else kept
         for name, array in case.tensors.items():
+            if FarRows.of(case) == FarRows(name):
+                self._tensors[name] = with_far_rows(array, placement.of(name))
+                self._buffers[name] = self._tensors[name], array.tobytes()
+                continue
             placed = place(array, case.layouts.get(name), self._guard)
-            buffer, self._tensors[name] = view_on(placed, placement.of(name))
+            fresh = view_on(placed, placement.of(name))
+            buffer, self._tensors[name] = kept.setdefault((name, array.shape), fresh)
+            if buffer is not fresh[0]:
+                with torch.no_grad():
+                    self._tensors[name].copy_(fresh[1])
             self._buffers[name] = buffer, placed.buffer.tobytes()
         names = [] if case.cotangent is None else op.differentiable(case)
         self._leaves = [self._tensors[name].requires_grad_() for name in names]

@@ -2,21 +2,20 @@
 
 import contextlib
 import functools
-import sys
 import threading
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import torch
 
+from opconform._backends.triton.watch import Watch
 from opconform._spec import Array, Case, Export, NotRun, Operator, Runner
-from opconform._spec.guesses import KernelCost
-from opconform._torch_private import compiled_graphs
+from opconform._spec.requests import FarRows
 
 from .adapter import TorchAdapter
+from .far_rows import why_no_room
+from .lines import Lines
 from .placement import Placement
 from .settings import CallersSettings
 
@@ -32,60 +31,33 @@ class FunctionAdapter(TorchAdapter):
         libraries: Sequence[Path],
         arithmetic: str,
         settings: CallersSettings,
+        interpret: bool = False,
     ) -> None:
         super().__init__(placement.device, libraries)
         self.placement, self._arithmetic, self._settings = placement, arithmetic, settings
+        self._interprets = interpret
+        self.checks, self._lines = (*self.checks, "offsets"), Lines()
 
     def prepare(self, call: Any, op: Operator, case: Case) -> Runner | NotRun:
         if (request := Export.of(case)) and _loses_names(request, case):
             return NotRun("unsupported", "torch's legacy exporter renames an output that it folds")
+        if (far := FarRows.of(case)) and (
+            reason := why_no_room(case[far.far_rows], self.placement.of(far.far_rows))
+        ):
+            return NotRun("unsupported", reason)
         runner = super().prepare(self._settings.with_autocast(call), op, case)
         is_threaded = case.seed % 4 == 1 and not (case.history or case.options)
         if isinstance(runner, NotRun) or self.device != "cpu" or not is_threaded:
             return runner
         return functools.partial(_on_threads, runner)
 
-    def cost(self, run: Callable[[], object]) -> KernelCost:
-        """Counts what one call of the kernel compiles, tunes and interprets."""
-        had_triton, graphs = "triton" in sys.modules, compiled_graphs()
-        with _counting_triton() as counts:
-            run()
-        if "triton" in sys.modules and not had_triton:  # The kernel itself has imported it.
-            with _counting_triton() as counts:
-                run()
-        is_compiled = compiled_graphs() > graphs
-        compilations = max(counts["configs"], bool(counts["launches"]), is_compiled)
-        return KernelCost(compilations, is_compiled, counts["accesses"])
+    def unreached(self) -> list[str]:
+        return self._lines.unreached()
 
     @contextlib.contextmanager
-    def _set_up(self) -> Iterator[None]:
-        with super()._set_up(), self._settings.applied():
+    def _set_up(self, watch: Watch) -> Iterator[None]:
+        with super()._set_up(watch), self._settings.applied(), self._lines.followed():
             yield
-
-
-@contextlib.contextmanager
-def _counting_triton() -> Iterator[Counter[str]]:
-    counts = Counter[str]()
-
-    def counted(method: Any, name: str, weight: Callable[[Any], int]) -> Any:
-        def call(owner: Any, /, *args: Any, **keywords: Any) -> Any:
-            counts[name] += weight(owner)
-            return method(owner, *args, **keywords)
-
-        return call
-
-    hooks = [
-        ("jit", "JITFunction", "run", "launches", lambda _: 1),
-        ("autotuner", "Autotuner", "run", "configs", lambda tuner: len(tuner.configs)),
-        ("interpreter", "InterpreterBuilder", "create_masked_load", "accesses", lambda _: 1),
-        ("interpreter", "InterpreterBuilder", "create_masked_store", "accesses", lambda _: 1),
-    ]
-    with contextlib.ExitStack() as stack:
-        for module, kind, method, name, weight in hooks:
-            if owner := getattr(sys.modules.get(f"triton.runtime.{module}"), kind, None):
-                wrapped = counted(getattr(owner, method), name, weight)
-                stack.enter_context(mock.patch.object(owner, method, wrapped))
-        yield counts
 
 
 def _loses_names(request: Export, case: Case) -> bool:

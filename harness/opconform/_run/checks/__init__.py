@@ -2,7 +2,7 @@
 
 import itertools
 
-from opconform._cases.variations import every_fourth, with_history
+from opconform._cases.variations import every_fourth, often_refilled, with_history
 from opconform._spec.requests import GUARDS, Guarded, Opcheck, SideStream
 
 from .check import Check, Repro
@@ -10,6 +10,7 @@ from .double_backward import DOUBLE_BACKWARD_CHECK
 from .export import EXPORT_CHECK
 from .invalid import INVALID_CHECK
 from .layouts import LAYOUTS_CHECK
+from .offsets import OFFSETS_CHECK
 
 _ALL = (
     Check("values", gradients=False),
@@ -20,9 +21,10 @@ _ALL = (
     Check(
         "memory",
         lambda corpus, case: Guarded(GUARDS[case.seed % len(GUARDS)]).on(case),
+        lambda corpus: corpus.sample(),
         optional=True,
     ),
-    Check("reuse", with_history, every_fourth),
+    Check("reuse", with_history, every_fourth, for_functions=often_refilled),
     INVALID_CHECK,
     EXPORT_CHECK,
     Check(
@@ -42,5 +44,6 @@ _ALL = (
         optional=True,
         one_dtype=True,
     ),
+    OFFSETS_CHECK,
 )
 CHECKS = {check.name: check for check in _ALL}

@@ -27,6 +27,8 @@ class Check:
     # Turns a generated case into this check's own. Such cases can be shrunk.
     derive: Callable[[Corpus, Case], Case] = lambda corpus, case: case
     source: Callable[[Corpus], Iterable[Case]] = Corpus.generated
+    # Changes its own cases further, for a kernel that is the user's function of torch tensors.
+    for_functions: Callable[[Case], Case] = lambda case: case
     gradients: bool = True  # Whether its cases ask for gradients, where a backend has them.
     needs_gradients: bool = False  # Whether it is pointless without them.
     optional: bool = False  # Whether it applies only to adapters that list it.
@@ -36,6 +38,7 @@ class Check:
     # A few more cases, too slow to waste: they are chosen among those that the backend claims.
     costly: Callable[[Corpus, Callable[[Case], bool]], Iterable[Case]] = lambda corpus, claims: ()
     has_hints: bool = True  # Whether its failed cases can be changed, to find out more.
+    advice: str = ""  # For the message of each failure.
     only_by_name: bool = False  # Whether it runs only where it is asked for.
     # A further test of the results, given the backend's name. It gives what is wrong, or None.
     review: Callable[[str, Case, Results], str | None] = lambda backend, case, got: None

@@ -1,6 +1,5 @@
 """The layouts check: tensors that are not contiguous."""
 
-import itertools
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -78,8 +77,7 @@ def refuses_layouts(op: Operator, case: Case) -> bool:
 
 def _affordable(corpus: Corpus) -> Iterable[Case]:
     cost = corpus.op.guesses and corpus.op.guesses.cost
-    step = COMPILED_STEP if cost and cost.compiles_for_layouts else 1
-    return itertools.islice(corpus.generated(), 0, None, step)
+    return corpus.sample(COMPILED_STEP if cost and cost.compiles_for_layouts else 1)
 
 
 LAYOUTS_CHECK = Check("layouts", with_layouts, _affordable, optional=True)

@@ -80,6 +80,22 @@ _NAMES = {
     Kind.CAST_BACK: "alias_copy",
 }
 KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()}
+CLAMPS = (
+    "clamp",
+    "clamp_max",
+    "clamp_min",
+    "clip",
+    "hardtanh",
+    "masked_fill",
+    "maximum",
+    "minimum",
+    "where",
+)
+
+
+def is_rounded_constant(value: object) -> bool:
+    """A kernel holds it in float32, so a step that copies it rounds, as a clamp to 1 - eps does."""
+    return isinstance(value, float) and abs(value) < 1e38 and float(np.float32(value)) != value
 
 
 def is_real(value: object) -> bool:

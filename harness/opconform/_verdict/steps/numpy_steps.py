@@ -7,7 +7,7 @@ import numpy as np
 
 from opconform._spec import Array, as_list
 
-from .kinds import KINDS, Call, Kind, is_negative_power, is_real
+from .kinds import CLAMPS, KINDS, Call, Kind, is_negative_power, is_real, is_rounded_constant
 
 Take = Callable[[Call], list[Array]]
 OPAQUE_MODULES = ("numpy.linalg", "numpy.fft")
@@ -46,6 +46,8 @@ class Followed(np.ndarray[Any, Any]):
         kind = KINDS.get(name, Kind.POINTWISE)
         if is_negative_power(name, operands):
             kind = Kind.POLE
+        if name in CLAMPS and any(map(is_rounded_constant, operands)):
+            kind = Kind.POINTWISE
         if method != "__call__" and name in ("add", "subtract", "multiply"):
             kind = Kind.SUM
         function = getattr(ufunc, method)

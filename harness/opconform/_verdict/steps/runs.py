@@ -21,6 +21,7 @@ from .sizes import cast_error, error_sizes, operand_size
 # An input is exact, but a kernel may scale or shift it, and round that, before it is used.
 INPUT_ROUNDINGS = 0.7
 UNFOLLOWED_ROUNDINGS = 3  # Where the inputs' errors must stand for those of all steps.
+EXACT_STEPS = ("add", "sub", "subtract", "rsub", "sum", "mm", "bmm", "exp2", "log2", "pow", "clamp")
 MOST_STEPS = 50_000
 MOST_ELEMENTS = 2**26
 # Turns a random int64 into a number of standard deviation 1.
@@ -250,35 +251,51 @@ class SideRun(_Rerun):
         self._signs = np.random.default_rng(1 + self._pair)
         self.step, self.has_jumped = self.precision.step, False
         self._is_twin = is_twin
+        # Either slope is right at a kink, so a gradient is held to no tie.
+        self._holds_ties = self.precision.holds_ties and not moves_zeros
         self._reach = (-1) ** number * self.precision.step / self.precision.roundoff
 
     def input(self, x: Array) -> Array:
+        if self._holds_ties:
+            return self._disturbed(x, np.zeros(x.shape))
         return super().input(self._off_zero(x) if self._moves_zeros else x)
 
     def take(self, call: Call) -> list[Array]:
         step, operands = self._recorded(call), list(call.operands)
         if call.kind is Kind.PICK:
             operands[0] = self._off_zero(operands[0])
+            if self._holds_ties:  # No order of equal elements is specified.
+                operands[0] = np.asarray(
+                    operands[0] + self._error(self.precision.roundoff * magnitude(operands[0]))
+                )
         results = call.compute(operands)
         if step is None:
             return results
         for position, (result, clean) in enumerate(zip(results, step.results)):
             size = step.sizes[position]
             if not _is_decided(call, result):
-                results[position] = self._moved(result, size, step.places[position])
-            elif self._is_twin or step.pick:
+                results[position] = self._moved(call, result, size, step.places[position])
+            elif self._is_twin or (step.pick and not self.has_jumped):
                 results[position] = clean.copy("K")
+            elif step.pick:  # It keeps the kernel's picks, except where an earlier jump reaches it.
+                moved = ~np.isclose(operands[0], np.asarray(step.operands[0]), rtol=16 * self.step)
+                lines = moved.any(call.axis, keepdims=result.ndim == moved.ndim)
+                results[position] = np.where(lines, result, clean)
             else:
                 self.has_jumped |= not np.array_equal(result, clean, equal_nan=True)
         return results
 
-    def _moved(self, result: Array, size: Array | None, places: Any) -> Array:
+    def _moved(self, call: Call, result: Array, size: Array | None, places: Any) -> Array:
         if size is None or size.shape != result.shape:
             return result
         moved, values = result.copy("K"), result[places]
         error = self._error(np.asarray(size[places])) * (1 + 1j if result.dtype.kind == "c" else 1)
         # What float32 holds exactly, such as a position in halves, is not rounded.
-        moved[places] = values + error * (values.real.astype(np.float32) != values)
+        is_rounded = values.real.astype(np.float32) != values
+        if self._holds_ties:
+            digits = np.frexp(values.real)[0] / self.precision.roundoff
+            is_rounded = (digits % 1 != 0) | (not _can_be_exact(call))
+        moved[places] = values + error * is_rounded
         return moved
 
     def _off_zero(self, x: Array) -> Array:
@@ -294,6 +311,17 @@ class SideRun(_Rerun):
         distances = (start + self._pair * STRIDES[stride.astype(int)]) % 1
         signs = self._signs.random(size.shape) - 0.5
         return np.asarray(np.copysign(distances, signs) * self._reach * size)
+
+
+def _can_be_exact(call: Call) -> bool:
+    """In any order that a kernel may choose, which may be to multiply by a reciprocal."""
+    if call.name in ("mul", "multiply", "div", "divide", "reciprocal"):
+        factors = [x for x in call.operands if isinstance(x, int | float)]
+        factors += [call.operands[denominator(call)]] * (call.kind is Kind.POLE)
+        return all(
+            np.isin(np.frexp(np.abs(np.asarray(x, float)))[0], (0, 0.5)).all() for x in factors
+        )
+    return call.name in EXACT_STEPS or call.kind is Kind.CAST_BACK
 
 
 def _is_decided(call: Call, result: Array) -> bool:

@@ -10,7 +10,7 @@ import torch
 from opconform._spec import Array, as_list
 from opconform._torch_private import PlainDispatchMode, decomposition
 
-from .kinds import KINDS, Call, Kind, is_negative_power
+from .kinds import CLAMPS, KINDS, Call, Kind, is_negative_power, is_rounded_constant
 
 WIDE = (torch.float64, torch.complex128)
 CASTS = ("_to_copy", "convert_element_type")
@@ -68,7 +68,10 @@ class TorchSteps(PlainDispatchMode):
         kwargs = kwargs or {}
         if kind is Kind.COPY or name in ("div", "pow"):
             kind = _kind_of_call(name, kind, args, kwargs)
-        if kind is Kind.COPY or not _is_wide(args, kwargs):
+        is_constant = name == "scalar_tensor" and kwargs.get("dtype") is torch.float64
+        if is_constant and is_rounded_constant(args[0]):  # As `where` makes of a number.
+            kind, formula = Kind.POINTWISE, None
+        elif kind is Kind.COPY or not _is_wide(args, kwargs):
             return op(*args, **kwargs)
         if formula:
             with self:
@@ -137,6 +140,8 @@ def _kind_of_call(name: str, kind: Kind, args: Sequence[Any], kwargs: dict[str, 
         target = kwargs.get("dtype") or (args[1] if args[1:] else args[0].dtype)
         is_real = (target.is_floating_point and target.itemsize > 1) or target.is_complex
         return kind if is_real else Kind.DECISION
+    if name in CLAMPS and any(map(is_rounded_constant, (*args, *kwargs.values()))):
+        return Kind.POINTWISE
     if kwargs.get("rounding_mode"):
         return Kind.DECISION
     if kwargs.get("reduce") or (name == "index_put" and any(args[3:])):

@@ -12,6 +12,7 @@ from opconform._spec import Array, InvalidInput
 from opconform._spec.errors import require
 
 FEWEST_ELEMENTS = 6  # In fewer, any structure could be chance.
+RANDOM_ARRAYS = 20  # A structure that one of these has too is chance, or trivial at this shape.
 
 
 def _equal_halves(x: Array) -> Array:
@@ -46,7 +47,7 @@ def _log_probabilities(x: Array) -> Array:
     return np.asarray(x - np.logaddexp.reduce(x, -1, keepdims=True))
 
 
-HABITS: dict[str, Callable[[Array], Array]] = {
+STRUCTURES: dict[str, Callable[[Array], Array]] = {
     "with equal halves": _equal_halves,
     "in equal pairs": _equal_pairs,
     "symmetric": _symmetric,
@@ -58,17 +59,23 @@ HABITS: dict[str, Callable[[Array], Array]] = {
 }
 
 
-def structures_of(example: Array) -> dict[str, Callable[[Array], Array]]:
+def structures_of(example: Array) -> tuple[str, ...]:
     if example.size < FEWEST_ELEMENTS or (example == example[..., :1]).all():
-        return {}
+        return ()
     # The first matrices tell as much as all would.
     sample = example[(slice(2),) * max(example.ndim - 2, 0)]
     if sample.size > 2**16 and sample.ndim > 1:
         sample = sample[..., :64, : 64 if sample.shape[-1] == sample.shape[-2] else None]
-    return {name: impose for name, impose in HABITS.items() if _has(sample, impose, "sum" in name)}
+    rng = np.random.default_rng(0)
+    return tuple(
+        name
+        for name, impose in STRUCTURES.items()
+        if _has(sample, impose, "sum" in name)
+        and not any(_has(rng.normal(size=sample.shape), impose) for _ in range(RANDOM_ARRAYS))
+    )
 
 
-def _has(array: Array, impose: Callable[[Array], Array], is_rounded: bool) -> bool:
+def _has(array: Array, impose: Callable[[Array], Array], is_rounded: bool = False) -> bool:
     try:
         with np.errstate(all="ignore"):
             return np.allclose(impose(array), array, rtol=0.01 * is_rounded, atol=0)
