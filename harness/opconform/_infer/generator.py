@@ -141,10 +141,12 @@ class NearExamples:
             and _is_far(widen(case[name]), values, factor)
         }
 
-    def on_far_data(self, precision: Precision, case: Case) -> Precision:
+    def precision_on(self, case: Case, precision: Precision) -> Precision:
+        values = self._variation_of(case).signature.values
+        gates = tuple(name for name, x in values.items() if getattr(x, "log_gate", False))
+        precision = replace(precision, log_gates=gates)
         if not (far := self.far_inputs(case, FAR)):
             return precision
-        values = self._variation_of(case).signature.values
         logits = [widen(case[name]) for name in far if getattr(values[name], "logits", False)]
         size = max((np.abs(x[np.isfinite(x)]).max(initial=0) for x in logits), default=0)
         return replace(precision, slack=FAR_SLACK, logit_size=float(size))

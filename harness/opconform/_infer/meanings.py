@@ -63,9 +63,10 @@ def _floats(name: str, array: Array, uses: Uses, nan_if_unread: bool) -> Values:
     sign = int((finite >= 0).all()) - int((finite <= 0).all())
     structure = structures_of(array)
     # What is never above 0 is the logarithm of a gate, whose sums a kernel may subtract.
-    is_logits = name in (uses.normalised if sign < 0 else uses.exponentiated)
-    logits, ties = is_logits and masked is None and not structure, name in uses.decided
-    return Floats(sign, structure, masked, logits, ties, nan_if_unread, name=name)
+    is_gate = sign < 0 and name in uses.exponentiated - uses.normalised
+    logits = name in uses.exponentiated and not (is_gate or structure) and masked is None
+    ties, log_gate = name in uses.decided, is_gate and masked is None and not structure
+    return Floats(sign, structure, masked, logits, ties, nan_if_unread, log_gate, name=name)
 
 
 def _narrow(name: str, array: Array, is_packed: bool) -> Values:

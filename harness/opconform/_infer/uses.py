@@ -106,7 +106,7 @@ def _passed_on(op: Any, name: str, operands: Sequence[torch.Tensor]) -> Sequence
     if name in ("index", "index_select", "gather", "embedding", "masked_fill"):
         return operands[:1]
     is_copy = op.is_view or (KINDS.get(name) is Kind.COPY and name not in ("neg", "abs"))
-    return operands if is_copy or name == "add" else ()
+    return operands if is_copy or name in ("add", "cumsum") else ()
 
 
 def _is_dense(value: object) -> bool:

@@ -343,10 +343,8 @@ class Subject:
         differences = SELF_CHECK_ELEMENTS if self.is_reference else 0
         found: dict[str, Verdict] = {}
         for name in sorted(self._precisions, key=lambda name: name in self._unmet):
-            exactness = self._precisions[name]
-            exactness = (
-                self.op.guesses.on_far_data(exactness, case) if self.op.guesses else exactness
-            )
+            exactness, guesses = self._precisions[name], self.op.guesses
+            exactness = guesses.precision_on(case, exactness) if guesses else exactness
             verdict = found[name] = judge.verdict(case, got, exactness, most_runs, differences)
             if not verdict.problem:
                 self._unmet.update(found.keys() - {name})

@@ -23,6 +23,7 @@ class Precision:
         rms_limit: How many the elements of a tensor may be off in the root mean square.
         slack: Multiplies both limits.
         logit_size: The largest logit, by a rounding of which a gradient may be off, relatively.
+        log_gates: The inputs whose gradient may be a difference of cotangents times outputs.
         holds_ties: Whether the inputs are exact, so that only a step can cross a threshold.
     """
 
@@ -34,6 +35,7 @@ class Precision:
     rms_limit: float = 8
     slack: float = 1
     logit_size: float = 0
+    log_gates: tuple[str, ...] = ()
     holds_ties: bool = False
 
     @property

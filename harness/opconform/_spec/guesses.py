@@ -61,8 +61,8 @@ class Guesses(Protocol):
     def far_inputs(self, case: Case, factor: float) -> dict[str, tuple[float, float]]:
         """Those whose data is so many times larger or smaller than the example's, and its range."""
 
-    def on_far_data(self, precision: Precision, case: Case) -> Precision:
-        """With the room that another order of the algebra needs, if the case's data is extreme."""
+    def precision_on(self, case: Case, precision: Precision) -> Precision:
+        """With the room that another order of the algebra needs, for gates and extreme data."""
 
     def with_usual_data(self, case: Case, names: Sequence[str]) -> Arguments | None:
         """These inputs in the same shapes, with data like the example's."""

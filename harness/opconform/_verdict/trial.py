@@ -14,7 +14,7 @@ from .bound import ExpectedTensor
 from .cache import Cache, digest
 from .compare import Expectation, compare, guess_terms
 from .differences import DIFFERENCE_ELEMENTS, DifferenceErrors, Differences
-from .neighbours import neighbours_size, row_size
+from .neighbours import magnitude, neighbours_size, row_size
 from .reference import Change, reference_gradients, reference_outputs
 from .steps import Picks, Trace
 
@@ -135,12 +135,30 @@ class Trial:
         """From each gradient, and its uncertainty if it was found by differences."""
         dtypes, inputs = self.op.gradient_dtypes(self.case), self.op.differentiable(self.case)
         return [
-            self._tensor(name, dtype, want, uncertainty, gradient_of=self.case[of])
-            for (name, dtype), of, (want, uncertainty) in zip(dtypes.items(), inputs, wanted)
+            self._tensor(name, dtype, *slope, self._gate_size(of), gradient_of=self.case[of])
+            for (name, dtype), of, slope in zip(dtypes.items(), inputs, wanted)
         ]
 
+    def _gate_size(self, name: str) -> float:
+        """A log-gate's gradient may be a difference of terms of this size, however small it is."""
+        if name not in self.precision.log_gates or not (size := self.case[name].size):
+            return 0.0
+        given, outputs = self.op.cotangents(self.case), reference_outputs(self.op, self.case)
+        terms = [
+            widen(given[spec.name]) * output
+            for spec, output in zip(self.op.outputs, outputs)
+            if spec.name in given
+        ]
+        return sum(magnitude(x).max(initial=0) * (x.size / size) ** 0.5 for x in terms)
+
     def _tensor(
-        self, name: str, dtype: str, want: Array, uncertainty: Array | None = None, **more: Any
+        self,
+        name: str,
+        dtype: str,
+        want: Array,
+        uncertainty: Array | None = None,
+        least_size: float = 0,
+        **more: Any,
     ) -> ExpectedTensor:
         op, precision = self.op, self.precision
         terms = op.accumulation(self.case) if op.accumulation else guess_terms(self.case, want)
@@ -155,4 +173,6 @@ class Trial:
             size = row_size(want, borrowing=not precision.coarse)
         if uncertainty is not None:
             more["uncertainty"] = uncertainty
-        return ExpectedTensor(name, dtype, want, precision, terms, size, **more)
+        return ExpectedTensor(
+            name, dtype, want, precision, terms, np.maximum(size, least_size), **more
+        )

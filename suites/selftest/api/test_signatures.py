@@ -256,3 +256,31 @@ def test_block_scaled_dtypes_go_in_and_out(torch, randn):
     example = packed, torch.tensor([[0.5], [1], [8]]).to(torch.float8_e8m0fnu)
     assert check(lambda *x: reference(*x), reference, *example)
     assert check(lambda *x: reference(*x), lambda *x: reference(*x, 7), *example).failures
+
+
+def test_a_gates_gradient_may_be_a_difference(torch, randn):
+    def reference(x, gate):
+        states = [torch.zeros_like(x[0])]
+        for row, decay in zip(x, gate.exp(), strict=True):
+            states.append(states[-1] * decay + row)
+        return torch.stack(states[1:])
+
+    class Scan(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, gate, off):
+            ctx.saved, ctx.off = (x, gate, y := reference(x, gate)), off
+            return y
+
+        @staticmethod
+        def backward(ctx, grad):
+            x, gate, y = ctx.saved
+            grad_x = reference(grad.flip(0), gate.roll(-1, 0).flip(0)).flip(0)
+            grad_gate = (grad * y - grad_x * x).flip(0).cumsum(0).flip(0)
+            return grad_x, grad_gate * ctx.off, None
+
+    def run(off):
+        example = randn(9, 4), -randn(9, 4).abs()
+        kernel = lambda x, gate: Scan.apply(x, gate, off)  # noqa: E731
+        return check(reference, kernel, *example, checks=["gradients"], gradients=True)
+
+    assert run(1) and run(1.001).failures

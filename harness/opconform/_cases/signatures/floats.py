@@ -30,6 +30,7 @@ class Floats(Values):
         logits: Whether it is exponentiated, so that some cases have -inf in it.
         ties: Whether it is rounded or compared, so that some cases hit exact ties.
         nan_if_unread: Whether some cases have NaN wherever the reference does not read it.
+        log_gate: Whether it is the logarithm of a decay, whose gradient may be a difference.
     """
 
     kind = "floats"
@@ -39,6 +40,7 @@ class Floats(Values):
     logits: bool = False
     ties: bool = False
     nan_if_unread: bool = False
+    log_gate: bool = False
 
     def __post_init__(self) -> None:
         for name in self.structure:

@@ -33,8 +33,10 @@ def _with_far_rows(corpus: Corpus, case: Case) -> Case:
 
 
 def _few_for_each_input(corpus: Corpus) -> Iterator[Case]:
-    counts = Counter[str]()
+    counts, guesses = Counter[str](), corpus.op.guesses
     for case in corpus.richest_first():
+        if guesses and guesses.far_inputs(case, 16):
+            continue  # It may tell nothing, and so few cases cannot spare one.
         if case.size <= LARGEST and (name := _chosen(case)) and counts[name] < CASES_PER_INPUT:
             counts[name] += 1
             yield case
