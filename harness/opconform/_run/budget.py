@@ -5,7 +5,7 @@ from opconform._spec.requests import Export, Opcheck
 from opconform._spec.results import CRASH, OVER_LIMIT
 
 # What each of these is worth in calls on a small case.
-ELEMENTS_PER_CALL = 2**13
+ELEMENTS_PER_CALL, INTERPRETED_ELEMENTS_PER_CALL = 2**13, 2**7
 CALLS_PER_CRASH = 2  # For the new worker.
 CALLS_PER_COMPILATION = 10
 
@@ -21,6 +21,8 @@ class Budget:
         self._left, self._shapes = calls, set[object]()
         cost = op.guesses and op.guesses.cost
         self._compilations = cost.compilations if cost else 0
+        is_interpreted = cost and cost.interpreted_steps
+        self._elements = INTERPRETED_ELEMENTS_PER_CALL if is_interpreted else ELEMENTS_PER_CALL
 
     def spend(self, case: Case) -> None:
         """Raises Spent if nothing is left."""
@@ -30,7 +32,7 @@ class Budget:
         compilations = self._compilations * (shapes not in self._shapes)
         compilations += bool(Export.of(case) or Opcheck.of(case))
         self._shapes.add(shapes)
-        self._left -= 1 + case.size / ELEMENTS_PER_CALL + CALLS_PER_COMPILATION * compilations
+        self._left -= 1 + case.size / self._elements + CALLS_PER_COMPILATION * compilations
 
     def note(self, verdict: Verdict | None) -> None:
         """One hang ends the experiments, since each costs the whole limit."""
