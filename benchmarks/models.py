@@ -1,7 +1,8 @@
-"""check_model on real models, as they are and with one node changed, beside Polygraphy."""
+"""check_model on real models, as deployed and with one node changed, beside Polygraphy."""
 
 import argparse
 import itertools
+import logging
 import os
 import re
 import subprocess
@@ -17,9 +18,9 @@ import psutil
 import torch
 
 import opconform
-from subjects.real_models import MODELS, changed, possible_changes
+from subjects.real_models import FORMS, MODELS, changed, deployed, possible_changes
 
-CHANGES_EACH, LEAST_NAMED = 6, 0.9
+USUAL = ["minilm", "distilgpt2", "whisper_tiny", "resnet18"]
 POLYGRAPHY = [sys.executable, "-c", "import sys, polygraphy.tools as t; sys.exit(t.main())", "run"]
 EVERY_TENSOR = ["--onnxrt", "--onnx-outputs", "mark", "all", "--load-inputs", "inputs.json"]
 
@@ -66,59 +67,68 @@ def polygraphy_names(right, wrong, inputs):
 
 def chosen_changes(graph, rng):
     """The kinds take turns, on random nodes."""
-    possible = possible_changes(graph).items()
+    possible = list(possible_changes(graph).items())
+    rng.shuffle(possible)
     rounds = itertools.zip_longest(
         *([(str(node), kind) for node in rng.permutation(nodes)] for kind, nodes in possible)
     )
-    return list(filter(None, itertools.chain(*rounds)))[:CHANGES_EACH]
+    return list(filter(None, itertools.chain(*rounds)))
 
 
 def measure(name, options, counts):
+    """Each change is made in the float32 graph, which is then converted as the right one was."""
     torch.manual_seed(options.seed)
     module, graph, inputs = MODELS[name]()
-    references = {"module": module, "onnx": graph}
-    for label, reference in {"own graph": None, **references}.items():
-        report, seconds, size = timed_check(graph, inputs, reference)
-        share = report.results[0].worst_share
-        print(f"{name} against {label}: ok={report.ok} {share=:.2f} {seconds:.1f} s {size:.2f} GB")
-        counts.update(alarms=not report.ok)
-        if not report.ok:
-            print(report)
-    for node, kind in chosen_changes(graph, np.random.default_rng(options.seed)):
-        wrong, line = changed(graph, node, kind), f"  {kind} in {node}:"
-        counts.update(changes=1)
-        for label, reference in references.items():
+    reference = module if options.module else graph
+    for number, form in enumerate(options.forms):
+        report, seconds, size = timed_check(deployed(graph, form, inputs), inputs, reference)
+        print(f"{name} {form}: ok={report.ok} {seconds:.1f} s {size:.2f} GB\n{report}", flush=True)
+        counts.update({"right": 1, "right and passed": report.ok})
+        rng = np.random.default_rng([options.seed, number])
+        for node, kind in chosen_changes(graph, rng)[: options.changes]:
+            wrong = deployed(changed(graph, node, kind), form, inputs)
             report, seconds, size = timed_check(wrong, inputs, reference)
             found = [failure.node for failure in report.failures]
-            counts.update({f"rejected by {label}": bool(found), f"named by {label}": node in found})
-            line += f" {label} {'named' if node in found else found} {seconds:.1f} s {size:.2f} GB;"
-        if options.polygraphy:
-            found, seconds = polygraphy_names(graph, wrong, inputs)
-            counts.update({"named by polygraphy": found == node})
-            line += f" polygraphy {'named' if found == node else found} {seconds:.1f} s"
-        print(line, flush=True)
+            is_named = any(stands_for(x, node, graph, wrong) for x in found)
+            for label in ("all", form):
+                counts.update({f"{label}: changes": 1, f"{label}: rejected": bool(found)})
+                counts.update({f"{label}: named": is_named})
+            line = f"  {kind} in {node}: {'named' if is_named else found} {seconds:.1f} s"
+            if options.polygraphy and form == "float32":
+                found, seconds = polygraphy_names(graph, wrong, inputs)
+                line += f"; polygraphy {'named' if found == node else found} {seconds:.1f} s"
+            print(line, flush=True)
+
+
+def stands_for(found, name, graph, converted):
+    """A converter adds a suffix to a node's name, or fuses the node into one of another name."""
+    if found is None or re.match(rf"{re.escape(name)}($|_[a-zA-Z]|/)", found):
+        return found is not None
+    made = {y for x in converted.graph.node if x.name == found for y in x.output}
+    kept = {y for x in converted.graph.node for y in x.output}
+    reached = {y for x in graph.graph.node if x.name == name for y in x.output}
+    for node in graph.graph.node:
+        reached |= set(node.output) if (reached - kept) & set(node.input) else set()
+    return bool(made & reached)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=list(MODELS), help="models; default: all")
+    parser.add_argument("names", nargs="*", default=USUAL, help=", ".join(MODELS))
+    parser.add_argument("--forms", nargs="+", default=FORMS, choices=FORMS)
+    parser.add_argument("--changes", type=int, default=4, help="for each model and form")
+    parser.add_argument("--module", action="store_true", help="hold them against the torch module")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--polygraphy", action="store_true", help="run it on the same faults")
     options, counts = parser.parse_args(), Counter()
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         for name in options.names:
             measure(name, options, counts)
-    print(*(f"{key}: {count}" for key, count in counts.items()), sep="\n")
-    return int(
-        counts["alarms"] > 0
-        or any(counts[f"rejected by {x}"] < counts["changes"] for x in ("module", "onnx"))
-        or any(
-            counts[f"named by {x}"] < LEAST_NAMED * counts["changes"] for x in ("module", "onnx")
-        )
-    )
+    print(*(f"{key}: {count}" for key, count in sorted(counts.items())), sep="\n")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

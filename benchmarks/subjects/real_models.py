@@ -1,6 +1,7 @@
 """Other people's models, each as a module, its ONNX model and inputs, and ways to spoil a node."""
 
 import copy
+import types
 from typing import NamedTuple
 
 import numpy as np
@@ -77,21 +78,94 @@ def minilm():
     )
 
 
+class WithCache(torch.nn.Module):
+    """A decoder's step, whose cache goes in and out as tensors."""
+
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, input_ids, past):
+        import transformers
+
+        cache = transformers.DynamicCache()
+        for layer, (keys, values) in enumerate(past):
+            cache.update(keys, values, layer)
+        found = self.model(input_ids, past_key_values=cache, use_cache=True)
+        return found.logits, torch.stack([torch.stack([x.keys, x.values]) for x in cache.layers])
+
+
 def distilgpt2():
     import transformers
 
     name = "distilbert/distilgpt2"
-    model = transformers.AutoModelForCausalLM.from_pretrained(name)
-    inputs = transformers.AutoTokenizer.from_pretrained(name)(SENTENCES[1], return_tensors="pt")
-    return exported(FirstOutput(model, use_cache=False), **inputs)
+    module = WithCache(transformers.AutoModelForCausalLM.from_pretrained(name).eval())
+    tokens = transformers.AutoTokenizer.from_pretrained(name)(SENTENCES[1], return_tensors="pt")
+    with torch.no_grad():
+        _, past = module(tokens["input_ids"][:, :-4], [])
+    return exported(module, input_ids=tokens["input_ids"][:, -4:].clone(), past=past)
 
 
+class Transcriber(torch.nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, features, tokens):
+        return self.model(features, decoder_input_ids=tokens, use_cache=False).logits
+
+
+def whisper_tiny(positions=150):
+    """On three seconds of a tone with noise, so with the first tenth of its positions."""
+    import transformers
+
+    name = "openai/whisper-tiny"
+    model = transformers.WhisperForConditionalGeneration.from_pretrained(name)
+    table = model.model.encoder.embed_positions.weight[:positions]
+    model.model.encoder.embed_positions = torch.nn.Embedding.from_pretrained(table.clone())
+    model.config.max_source_positions = positions
+    sound = (torch.arange(320 * positions) / 9).sin() / 4 + torch.randn(320 * positions) / 50
+    extractor = transformers.WhisperFeatureExtractor.from_pretrained(name)
+    features = extractor(sound.numpy(), sampling_rate=16000, return_tensors="pt").input_features
+    tokens = torch.tensor([[50258, 50259, 50359, 50363, 400, 370]])
+    features = features[..., : 2 * positions].clone()
+    return exported(Transcriber(model), features=features, tokens=tokens)
+
+
+def deployed(graph, form, inputs):
+    """As ONNX Runtime's own tools convert it. They write to the current folder."""
+    import onnxruntime
+    from onnxruntime import quantization
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    graph = copy.deepcopy(graph)
+    if form == "float16":
+        graph = convert_float_to_float16(graph, keep_io_types=True)
+        return graph
+    if form == "optimised":
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+        options.optimized_model_filepath = "deployed.onnx"
+        onnxruntime.InferenceSession(graph.SerializeToString(), options)
+    elif form == "int8":
+        graph.graph.ClearField("value_info")  # The quantiser trips over those that it transposes.
+        if any(node.op_type.endswith("Pool") for node in graph.graph.node):
+            batches = iter([{name: x.numpy() for name, x in inputs.items()}])
+            reader = types.SimpleNamespace(get_next=lambda: next(batches, None))
+            quantization.quantize_static(graph, "deployed.onnx", reader)
+        else:
+            quantization.quantize_dynamic(graph, "deployed.onnx", op_types_to_quantize=["MatMul"])
+    return graph if form == "float32" else onnx.load("deployed.onnx")
+
+
+FORMS = ("float32", "float16", "int8", "optimised")
 MODELS = {
     "resnet18": lambda: classifier("resnet18"),
     "mobilenet_v3": lambda: classifier("mobilenet_v3_large"),
     "detection_head": detection_head,
     "minilm": minilm,
     "distilgpt2": distilgpt2,
+    "whisper_tiny": whisper_tiny,
 }
 
 

@@ -9,26 +9,27 @@ from typing import Any
 import onnx
 
 from opconform._backends.native import native_libraries
-from opconform._backends.onnx.interface import Interface, interface_problem
+from opconform._backends.onnx.interface import Interface, checker_problem, interface_problem
 from opconform._backends.onnxruntime.adapter import OnnxRuntimeAdapter
 from opconform._backends.torch.forking import safest_start
 from opconform._models import arguments
 from opconform._models.check import ModelCheck
+from opconform._models.drawn import Drawer, Drawn
+from opconform._models.evidence import Evidence
 from opconform._models.run import ModelRun
-from opconform._models.source import Source, graph_source, torch_source, what_happened
+from opconform._models.samples import Samples, as_case
+from opconform._models.source import CannotJudge, Source, graph_source, torch_source, what_happened
 from opconform._process import Raised, Start, WorkerCrash, keep_cuda_unstarted
 from opconform._run.failures import describe_failure, save_files
 from opconform._run.settings import SURROUNDINGS, Surroundings
-from opconform._spec import Backend, Case, Stored
+from opconform._spec import Answer, Backend
 from opconform._spec.arithmetic import ARITHMETICS
-from opconform._spec.dtypes import dtype_name, is_float, unit_roundoff
 from opconform._spec.errors import UsageError, require_known
 from opconform._spec.results import Result, Results, Verdict
 
 from .report import Report
 
 EXPORTERS = ("dynamo", "legacy")
-NOT_RESIZED = "the dynamic axes were not run at another size: give `other_inputs`"
 Axes = Mapping[int, str] | Sequence[int] | None
 
 
@@ -54,6 +55,7 @@ def check_model(
     session_options: Any = None,
     export_options: Mapping[str, Any] | None = None,
     in_process: bool = False,
+    libraries: Sequence[str | os.PathLike[str]] = (),
 ) -> Report:
     """Exports a module or a function, or takes an ONNX model, and checks it on each backend.
 
@@ -66,11 +68,27 @@ def check_model(
         raise UsageError(f"atol must not be negative, and is {atol}")
     if expected is not None and reference is not None:
         raise UsageError("give `expected` or `reference`, and not both")
-    chosen = arguments.read_backends(backends, providers, session_options, arithmetic)
+    chosen = arguments.read_backends(
+        backends, arguments.listed(libraries), providers, session_options, arithmetic
+    )
     given = None if callable(model) else arguments.read_model(model)
-    feeds = arguments.read_feeds(inputs, input_names, given)
-    others = [arguments.read_tensors("other_inputs", x, list(feeds)) for x in other_inputs]
     name = given.graph.name if given else getattr(model, "__name__", type(model).__name__)
+    name = os.path.basename(model) if isinstance(model, str | os.PathLike) else name
+    surroundings = SURROUNDINGS.get() or Surroundings()
+
+    def reported(results: list[Result], notes: Sequence[str] = (), ran: bool = True) -> Report:
+        surroundings.reports.append(Report(results, notes, [x.name for x in chosen if ran]))
+        return surroundings.reports[-1]  # type: ignore[no-any-return]
+
+    def unsupported(reason: str) -> Report:
+        results = (Result(name, x.name, "float32", "export") for x in chosen)
+        return reported([x.add(Answer.LEFT_OUT, reason, cases=0) for x in results])
+
+    if given and (reason := arguments.why_not_judged(given)):
+        return unsupported(reason)
+    drawer = Drawer(given, inputs) if given and isinstance(inputs, Drawn) else None
+    feeds: Results = drawer.first if drawer else arguments.read_feeds(inputs, input_names, given)
+    others = [arguments.read_tensors("other_inputs", x, list(feeds)) for x in other_inputs]
 
     keep_cuda_unstarted()
     start = Start.IN_PROCESS if in_process else safest_start(gradients=False)
@@ -90,36 +108,45 @@ def check_model(
         tested = source_of(given or model, "the model")
         source = tested if reference is None else source_of(reference, "the reference")
         names = _output_names(output_names, expected, tested, feeds)
-        if expected is None:
-            wanted = source.named_outputs(feeds, names)
-        else:
-            wanted = arguments.read_tensors("expected", expected, names)
-        if not given and (shared := sorted(feeds.keys() & wanted.keys())):
-            raise UsageError(f"{shared} cannot name both an input and an output")
-        axes = arguments.read_dynamic_axes(dynamic_axes or {}, feeds | wanted)
+        samples, notes = Samples(lambda x: source.named_outputs(x, names)), []
+        try:
+            if drawer:
+                samples.gaps += drawer.draw(samples.add_if_taken)
+                notes += [f"drawn inputs: {_shapes(x)}" for x, _ in samples.pairs]
+            if not samples.pairs:
+                is_given = expected is not None
+                wanted = (
+                    arguments.read_tensors("expected", expected, names)
+                    if is_given
+                    else samples.outputs_of(feeds)
+                )
+                samples.pairs.append((feeds, wanted))
+            feeds, wanted = samples.pairs[0]
+            if not given and (shared := sorted(feeds.keys() & wanted.keys())):
+                raise UsageError(f"{shared} cannot name both an input and an output")
+            axes = arguments.read_dynamic_axes(dynamic_axes or {}, {**feeds, **wanted})
+            samples.add_others(
+                others, axes, may_flip=bool(given) and expected is None and not drawer
+            )
+        except CannotJudge as error:
+            return unsupported(str(error))
         interface = Interface(list(feeds), names, axes, opset, keep_initializers_as_inputs)
-        samples = {"example": (feeds, wanted)}
-        samples |= {f"other_{i}": (x, source.named_outputs(x, names)) for i, x in enumerate(others)}
-        notes, gaps = list[str](), list[str]()
-        if not others and axes.keys() & feeds.keys():
-            try:
-                grown = arguments.doubled(feeds, axes)
-                samples["other_0"] = grown, source.named_outputs(grown, names)
-            except UsageError:
-                gaps.append(NOT_RESIZED)
         try:
             request = list(feeds.values()), interface, exporter, constant_folding, export_options
             exported = given or onnx.load_from_string(tested.remote.export(*request))
-            problem = interface_problem(exported, interface)
+            problem = (not given and checker_problem(exported)) or interface_problem(
+                exported, interface
+            )
         except (WorkerCrash, Raised) as error:
             exported, problem = onnx.ModelProto(), f"the export {what_happened(error)}"
-        is_foreign = expected is not None or reference is not None
+        has_other = expected is not None or reference is not None
         cases = [
-            _case(name, label, x, arguments.as_declared(y, exported) if is_foreign else y, atol)
-            for label, (x, y) in samples.items()
+            as_case(name, number, x, arguments.as_declared(y, exported) if has_other else y, atol)
+            for number, (x, y) in enumerate(samples.pairs)
         ]
-        failure_folder = (SURROUNDINGS.get() or Surroundings()).failure_folder
-        trial = ModelCheck(exported, cases, Path(folder) if folder else None, failure_folder)
+        trial = ModelCheck(
+            exported, cases, Path(folder) if folder else None, surroundings.failure_folder
+        )
         if problem:
             result = Result(name, "onnx" if given else exporter, cases[0].dtype, trial.check.name)
             saved = trial.repro(cases[0])
@@ -129,19 +156,18 @@ def check_model(
         else:
             own = tested if given else source_of(exported, "the exported model")
             with_steps = source if source is not own and expected is None else None
-            exported_from = None if given else tested
-            run = ModelRun(trial, own.remote, with_steps, exported_from, arithmetic, start, notes)
-            results = list(map(run.result, chosen))
+            evidence = Evidence(
+                exported, own.remote, with_steps, has_other or not given, not given, arithmetic
+            )
+            results = list(map(ModelRun(trial, evidence, start, expected is None).result, chosen))
             for result in (result for result in results if result.cases):
-                result.coverage.gaps |= dict.fromkeys(gaps)
+                result.coverage.gaps |= dict.fromkeys(samples.gaps)
             if source.output_names and expected is None:
                 whose = "its own graph" if source is own else "the reference's graph"
-                notes.append(f"it was held against {whose}, evaluated {_how(source, feeds)}")
-    report = Report(
-        results, list(dict.fromkeys(notes)), [] if problem else [x.name for x in chosen]
-    )
+                notes.append(f"it was held against {whose}, evaluated node by node in float64")
+    report = reported(results, notes, ran=not problem)
     for files in [trial.artefacts()] * bool(folder) + [x.files for x in report.failures]:
-        save_files(files, trial.folder or failure_folder)
+        save_files(files, trial.folder or surroundings.failure_folder)
     return report
 
 
@@ -157,16 +183,11 @@ def _output_names(given: Any, expected: Any, tested: Source, feeds: Results) -> 
     return arguments.read_names("output", given, count)
 
 
-def _how(source: Source, feeds: Results) -> str:
-    source.outputs(feeds)  # Its worker may have been replaced.
-    return str(source.remote.note())
-
-
-def _case(model: str, name: str, inputs: Results, expected: Results, atol: float | None) -> Case:
-    """Its dtype is the coarsest among its inputs and outputs."""
-    floats = [dtype_name(x) for x in (*inputs.values(), *expected.values()) if is_float(x)]
-    dtype = max(floats, key=unit_roundoff, default="float32")
-    return Case(model, dtype, inputs, {}, name, stored=Stored(expected, "check_model", atol))
+def _shapes(inputs: Results) -> str:
+    return ", ".join(
+        f"{n} {x.item() if x.size == 1 and x.dtype == bool else list(x.shape)}"
+        for n, x in inputs.items()
+    )
 
 
 def _libraries(model: onnx.ModelProto, backends: Sequence[Backend]) -> list[Path]:

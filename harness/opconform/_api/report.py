@@ -22,12 +22,11 @@ class Report:
         """The whole plan was compared, less what the user left out, and all of it held."""
         return self._outcome().ok
 
-    def _outcome(self, broken_plugins: dict[str, str] | None = None) -> Outcome:
+    def _outcome(self) -> Outcome:
         return decide(
             [result.record() for result in self.results],
             named=self.named_backends,
             named_checks=self.named_checks,
-            broken_plugins=broken_plugins or {},
             must_compare=True,
         )
 

@@ -12,26 +12,25 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
-from opconform._backends.onnx import OnnxAdapter
+from opconform._backends.onnx import OnnxAdapter, TakesLibraries
 from opconform._backends.onnx.interface import DynamicAxes, fed_inputs, input_problem, numbered_axes
 from opconform._backends.onnxruntime.adapter import OnnxRuntimeAdapter
 from opconform._backends.onnxruntime.configured import ConfiguredAdapter
 from opconform._run.registry import load_registry
-from opconform._spec import Array, Backend, as_list, cast, dtype_name, is_float, widen
+from opconform._spec import Array, Backend, as_list
+from opconform._spec.dtypes import ONNX_DTYPES
 from opconform._spec.errors import UsageError, describe_error, require_known
 from opconform._spec.limits import FILE_BYTES, TENSOR_ELEMENTS
 
-COPY_SCALE = 0.875  # So that a repeated element does not tie with its original.
 
-
-def read_model(model: Any) -> onnx.ModelProto:
+def read_model(model: Any, weights: bool = True) -> onnx.ModelProto:
     if not isinstance(model, onnx.ModelProto | bytes | str | os.PathLike):
         raise UsageError(f"the model must be a module, a function or an ONNX model, not {model!r}")
     try:
         if isinstance(model, bytes):
             model = onnx.load_from_string(model)
         elif not isinstance(model, onnx.ModelProto):
-            model = _from_file(Path(model))
+            model = _from_file(Path(model), weights)
     except (OSError, DecodeError, ValueError, onnx.checker.ValidationError) as error:
         cause = error if isinstance(error, UsageError) else describe_error(error)
         raise UsageError(f"cannot read the ONNX model: {cause}") from error
@@ -41,10 +40,12 @@ def read_model(model: Any) -> onnx.ModelProto:
     return model
 
 
-def _from_file(path: Path) -> onnx.ModelProto:
+def _from_file(path: Path, weights: bool) -> onnx.ModelProto:
     FILE_BYTES.enforce(path.stat().st_size, "the file")
     model = onnx.load(path, format="protobuf", load_external_data=False)
     _require_small(model)
+    if not weights:
+        return model
     external = [x for x in model.graph.initializer if x.data_location == x.EXTERNAL]
     for name in {
         entry.value for x in external for entry in x.external_data if entry.key == "location"
@@ -80,7 +81,11 @@ def read_feeds(inputs: Any, names: Any, model: onnx.ModelProto | None) -> dict[s
 
 
 def read_backends(
-    backends: Sequence[str | Backend] | str | Backend, providers: Any, options: Any, arithmetic: str
+    backends: Sequence[str | Backend] | str | Backend,
+    libraries: Sequence[Any],
+    providers: Any,
+    options: Any,
+    arithmetic: str,
 ) -> list[Backend]:
     known = load_registry().backends
     names = [name for name, backend in known.items() if isinstance(backend.adapter, OnnxAdapter)]
@@ -92,6 +97,14 @@ def read_backends(
         if not isinstance(backend.adapter, OnnxAdapter):
             raise UsageError(f"the adapter of {backend.name} is not an OnnxAdapter")
         found.append(backend)
+    if libraries:
+        takers = [x for x in found if isinstance(x.adapter, TakesLibraries)]
+        if not takers:
+            raise UsageError("libraries need the backend onnxruntime or tensorrt")
+        found = [
+            replace(x, adapter=x.adapter.with_libraries(libraries)) if x in takers else x
+            for x in found
+        ]  # type: ignore[attr-defined]
     if providers is None and options is None:
         return found
     adapters = {b.name: b.adapter for b in found if type(b.adapter) is OnnxRuntimeAdapter}
@@ -184,15 +197,14 @@ def read_dynamic_axes(given: Any, tensors: Mapping[str, Array]) -> DynamicAxes:
     return found
 
 
-def doubled(inputs: Mapping[str, Array], dynamic_axes: DynamicAxes) -> dict[str, Array]:
-    """Twice as long on each dynamic axis, which keeps equal extents equal and even ones even."""
-    grown = dict(inputs)
-    for name in inputs:
-        for axis in dynamic_axes.get(name, ()):
-            copy = grown[name]
-            if is_float(copy):
-                wide = widen(copy)
-                with np.errstate(invalid="ignore"):
-                    copy = cast(np.where(wide % 1 == 0, wide, wide * COPY_SCALE), dtype_name(copy))
-            grown[name] = np.concatenate([grown[name], copy], axis)
-    return grown
+def why_not_judged(model: onnx.ModelProto) -> str | None:
+    fed = fed_inputs(model)
+    for value in (*(x for x in model.graph.input if x.name in fed), *model.graph.output):
+        kind = value.type.WhichOneof("value") or "tensor_type"
+        if kind != "tensor_type":
+            return f"{value.name} is a {kind.removesuffix('_type')}, and only tensors are judged"
+        if code := value.type.tensor_type.elem_type:
+            dtype = onnx.helper.tensor_dtype_to_np_dtype(code)
+            if dtype.kind not in "biuf" and code not in ONNX_DTYPES:
+                return f"{value.name} holds {onnx.TensorProto.DataType.Name(code).lower()} values, which are not judged"
+    return None

@@ -15,6 +15,7 @@ from opconform._run.checks import Check, Repro
 from opconform._spec import Case, Results
 
 PATIENCE = 15  # A whole model gets this many times the time limit of an operator's case.
+MARKER = ".artefacts"  # In a folder whose files a later run may replace.
 
 
 @dataclass
@@ -26,6 +27,16 @@ class ModelCheck:
     folder: Path | None  # Without one, each failure gets its own in the failure folder.
     failure_folder: Path
     _got: dict[str, dict[str, Results]] = field(default_factory=lambda: defaultdict(dict))
+
+    def __post_init__(self) -> None:
+        """A folder that has such files of the user's gets a subfolder."""
+        if self.folder and not (self.folder / MARKER).exists():
+            files = self.artefacts()
+            if any(
+                path.name in files or path.name.startswith("node-")
+                for path in self.folder.glob("*")
+            ):
+                self.folder /= f"model-{_digest(files)}"
 
     @property
     def check(self) -> Check:
@@ -40,13 +51,12 @@ class ModelCheck:
             groups = {"input": case.inputs, "expected": case.stored.results, **self._got[case.name]}
             tensors = {f"{group}/{n}": x for group, xs in groups.items() for n, x in xs.items()}
             files[f"{case.name}{SUFFIX}"] = safetensors.numpy.save(tensors)
-        return files
+        return files | ({MARKER: b""} if self.folder else {})
 
     def repro(self, case: Case) -> Repro:
         files, folder = self.artefacts(), self.folder
         if folder is None:
-            digest = hashlib.sha256(b"".join(files.values())).hexdigest()[:8]
-            folder = self.failure_folder / f"model-{digest}"
+            folder = self.failure_folder / f"model-{_digest(files)}"
             files = {f"{folder.name}/{name}": data for name, data in files.items()}
         path = folder.absolute() / f"{case.name}{SUFFIX}"
         return Repro(path, files, [f"artefacts: {path.parent}"])
@@ -54,3 +64,7 @@ class ModelCheck:
     def _review(self, backend: str, case: Case, got: Results) -> str | None:
         self._got[case.name][backend] = got
         return shape_problem(self.model, list(got.values()))
+
+
+def _digest(files: dict[str, bytes]) -> str:
+    return hashlib.sha256(b"".join(files.values())).hexdigest()[:8]

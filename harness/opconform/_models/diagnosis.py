@@ -2,18 +2,20 @@
 
 import bisect
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from opconform._backends.onnxruntime.sessions import unoptimised
 from opconform._process import Raised, WorkerCrash
-from opconform._spec import Array, Case, NotRun, Results, Verdict, dtype_name
+from opconform._spec import Array, NotRun, Results, Verdict, dtype_name
+from opconform._verdict import Steps
 
-from .departure import Departure
 from .graph import ModelGraph, name_of
-from .graph_reference import Arithmetic, Part
+from .graph_reference import Part
 from .node_text import describe_node
+from .noise import Arithmetic
+from .parts import Parts, main_node
 from .remote import Remote
 
 SHOWN_NODES = 8
@@ -41,6 +43,16 @@ class PartRunner:
             session = self._adapter.load_for(model, feeds)
         return None if isinstance(session, NotRun) else list(session(feeds))
 
+    def steps(
+        self, model: bytes, feeds: Results, dtypes: Mapping[str, str], steps: Steps
+    ) -> tuple[Steps, Results] | None:
+        """Adds the outputs that have a dtype, and gives the others by name."""
+        if (results := self.run(model, feeds, optimise=True)) is None:
+            return None
+        for (name, dtype), result in zip(dtypes.items(), results, strict=True):
+            steps.add(name, result, dtype)
+        return steps, {name: x for name, x in zip(dtypes, results) if not dtypes[name]}
+
 
 @dataclass
 class Diagnosis:
@@ -48,32 +60,26 @@ class Diagnosis:
 
     graph: ModelGraph
     own: Remote
-    case: Case
     arithmetic: Arithmetic
+    is_lowered: bool
 
-    def of_the_graph(self, reference: Any, output: str | None, blame: str) -> Finding:
-        """For a graph that is wrong however it is run. `reference` may show its own steps."""
-        lines = [f"{blame}: evaluated node by node, it differs from what is expected too"]
-        if reference is None:
-            return Finding([*lines, "to have the node named, give `reference` and not `expected`"])
-        inputs = self.case.inputs
-        outputs = [output] if output else self.graph.outputs
-        found: Departure = self.own.departure(reference.sketches(inputs), outputs, self.arithmetic)
-        shares = {name_of(self.graph.nodes[i]): share for i, share in found.shares.items()}
-        if found.node is None:
-            lines.append("each of its tensors is also one of the reference's: are outputs swapped?")
-            return Finding(lines, shares=shares)
-        node = self.graph.nodes[found.node]
-        lines.append(f"the first node to depart from the reference is {describe_node(node)}")
-        part = self.own.part([found.node], list(found.meant)) if found.meant else None
-        if part:
-            theirs = reference.tensors(inputs, list(found.meant.values()))
-            due = {
-                name: _like(part.expected[name], theirs[key], name == key)
-                for name, key in found.meant.items()
-            }
-            part = part._replace(expected=due)
-        return Finding(lines, name_of(node), part, shares)
+    def of_the_graph(self, parts: Parts | None, whose: str) -> Finding:
+        """For a graph that is wrong however it is run. `parts` are those against the reference."""
+        lines = [f"{whose} is wrong: evaluated node by node, it differs from what is expected"]
+        found, nodes = Finding(lines, blames_the_graph=True), self.graph.nodes
+        if parts is None:
+            lines.append("to have the node named, give `reference` and not `expected`")
+            return found
+        found.shares = {name_of(nodes[index]): x for index, x in parts.shares.items()}
+        if miss := parts.fault or parts.suspect:
+            node = nodes[main_node(miss, [x.op_type for x in nodes])]
+            lines.append(f"the first node to depart from the reference is {describe_node(node)}")
+            others = [name_of(nodes[i]) for i in miss.nodes if nodes[i] is not node]
+            lines += [f"or another of its part: {', '.join(others[:SHOWN_NODES])}"] * bool(others)
+            found.node, part = name_of(node), self.own.part(miss.nodes, [miss.name])
+            meant = part and {miss.name: miss.meant.astype(part.expected[miss.name].dtype)}
+            found.part = part and part._replace(expected=meant)
+        return found
 
     def of_the_runtime(self, backend: Remote, can_unoptimise: bool) -> Finding:
         """For a graph that is right, and a backend that runs it wrongly."""
@@ -141,10 +147,5 @@ class Diagnosis:
             if got[name].dtype != want.dtype:
                 problem = f"{name} has dtype {dtype_name(got[name])}, expected {dtype_name(want)}"
                 return Verdict(problem, worst_share=1e300)
-        verdict: Verdict = self.own.judge_part(got, self.arithmetic)
+        verdict: Verdict = self.own.judge_part(got, self.arithmetic, self.is_lowered)
         return verdict
-
-
-def _like(ours: Array, theirs: Array, is_namesake: bool) -> Array:
-    """A tensor that was matched by its values may have been laid out or stored otherwise."""
-    return theirs if is_namesake else theirs.reshape(ours.shape).astype(ours.dtype)

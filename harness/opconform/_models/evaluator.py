@@ -7,13 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import numpy_helper
+from onnx import NodeProto, numpy_helper
 
+from opconform._backends.onnx.standard_node import each_float
 from opconform._spec.dtypes import FLOATS, dtype_name, is_float
 
 from .graph import ModelGraph, Values, reads, writes
-from .node_runner import NodeRunner, each_float
-from .noise import STEPWISE, Noise
+from .node_kinds import CONVERTING, QUANTISERS, STEPWISE
+from .node_runner import NodeRunner
+from .noise import Noise
 
 # It is shown each node's position and results, and may give others in their place.
 Watcher = Callable[[int, dict[str, Any]], Values | None]
@@ -22,9 +24,13 @@ Watcher = Callable[[int, dict[str, Any]], Values | None]
 class Evaluator:
     """Runs a whole graph, or some of its nodes."""
 
-    def __init__(self, graph: ModelGraph, libraries: Sequence[Path]) -> None:
+    def __init__(self, graph: ModelGraph, libraries: Sequence[Path], weights: Values = {}) -> None:
+        """`weights` are those that have been read already."""
         self.graph = graph
-        self.weights = {name: numpy_helper.to_array(x) for name, x in graph.stored.items()}
+        self.weights = {
+            n: weights[n] if n in weights else numpy_helper.to_array(x)
+            for n, x in graph.stored.items()
+        }
         self.dtypes = {name: dtype_name(x) for name, x in self.weights.items()} | graph.dtypes
         self._runners = [NodeRunner(graph, i, libraries) for i in range(len(graph.nodes))]
 
@@ -42,31 +48,47 @@ class Evaluator:
         last_use = {name: index for index in part for name in reads(self.graph.nodes[index])}
         for index in part:
             inputs = {name: known[name] for name in reads(self.graph.nodes[index])}
-            with np.errstate(all="ignore"):
-                results = self._step(index, inputs, None if index in self.graph.sizing else noise)
+            results = self.step(index, inputs, noise)
             values |= watch(index, results) or results
             for name in inputs:
                 if last_use[name] == index and name not in outputs:
                     values.pop(name, None)
         return {name: known[name] for name in outputs}
 
-    def _step(self, index: int, inputs: dict[str, Any], noise: Noise | None) -> dict[str, Any]:
+    @np.errstate(all="ignore")
+    def step(self, index: int, inputs: Values, noise: Noise | None) -> dict[str, Any]:
         node = self.graph.nodes[index]
+        noise = None if index in self.graph.sizing else noise
         operands = [inputs[name] for name in node.input if name]
-        for name in inputs if noise else ():
-            if noise and name in self.graph.data:
-                dtype = self.dtypes.get(name, "")
-                change = functools.partial(noise.on_input, node, operands, dtype=dtype)
-                inputs[name] = each_float(inputs[name], change)
-        results = dict(zip(writes(node), self._runners[index](inputs, self.dtypes)))
+        given = {
+            name: self._noisy(noise, node, operands, name, x) if noise else x
+            for name, x in inputs.items()
+        }
+        results = dict(zip(writes(node), self._runners[index](given, self.dtypes)))
         for name, value in results.items():
             if name not in self.dtypes:
                 self.dtypes[name] = self._guessed_dtype(value, inputs)
             if noise:
-                dtype = self.dtypes[name]
-                change = functools.partial(noise.on_output, node, operands, dtype=dtype)
+                change = functools.partial(noise.on_output, node, operands, dtype=self.dtypes[name])
+                if noise.arithmetic.is_converted and self._reads_a_table(node):
+                    change = functools.partial(noise.on_stored, dtype=self.dtypes[node.input[0]])
                 results[name] = each_float(value, change)
         return results
+
+    def _noisy(self, noise: Noise, node: NodeProto, operands: Any, name: str, value: Any) -> Any:
+        dtype, is_data = self.dtypes.get(name, ""), name in self.graph.data
+        if not (is_data or noise.arithmetic.is_converted):
+            return value
+        if dtype not in FLOATS and name in node.input and not isinstance(value, list):
+            return noise.on_quantised(node, list(node.input).index(name), value)
+        if is_data:
+            return each_float(value, functools.partial(noise.on_input, node, operands, dtype=dtype))
+        return each_float(value, functools.partial(noise.on_weight, node, dtype=dtype))
+
+    def _reads_a_table(self, node: NodeProto) -> bool:
+        """Of floats, which were rounded when the model was converted."""
+        is_stored = node.op_type in ("Gather", "Cast") and node.input[0] in self.weights
+        return is_stored and self.dtypes[node.input[0]] in FLOATS
 
     def _guessed_dtype(self, value: Any, inputs: Mapping[str, Any]) -> str:
         """After a node that ONNX does not know, floats are taken to keep their dtype."""
@@ -77,25 +99,19 @@ class Evaluator:
     def decides(self, index: int) -> bool:
         """Whether the node's result may jump when its data move a little. Known after a run."""
         node = self.graph.nodes[index]
+        if node.op_type in QUANTISERS and {*node.output}.isdisjoint(self.graph.outputs):
+            return False  # Its steps are noise.
         takes_floats = any(self.dtypes.get(x) in FLOATS for x in self.graph.data & {*reads(node)})
         gives_others = any(self.dtypes[x] not in FLOATS for x in self.graph.data & {*writes(node)})
         return takes_floats and (gives_others or node.op_type in STEPWISE)
 
-    def note(self) -> str:
-        """How the nodes that compute floats were evaluated. Known after a run."""
-        nodes = [
-            (node.op_type, self._runners[index].is_in_float64)
-            for index, node in enumerate(self.graph.nodes)
-            if any(x in self.graph.data and self.dtypes[x] in FLOATS for x in node.output)
+    def computing_nodes(self) -> list[tuple[str, bool]]:
+        """The type of each, and whether it was evaluated apart from any runtime. Known after a run."""
+        return [
+            (node.op_type, bool(runner.way and runner.way.is_independent))
+            for node, runner in zip(self.graph.nodes, self._runners)
+            if node.output[0] in self.graph.data and node.op_type not in CONVERTING
         ]
-        narrow = [kind for kind, is_wide in nodes if not is_wide]
-        if not narrow:
-            return "node by node in float64"
-        kinds = ", ".join(sorted(set(narrow)))
-        return (
-            f"node by node in float64, but {len(narrow)} of {len(nodes)} nodes ({kinds}) "
-            "in unoptimised ONNX Runtime at lower precision"
-        )
 
 
 def are_same_decisions(some: Values, others: Values) -> bool:

@@ -6,11 +6,13 @@ from typing import Any
 
 import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx.inliner import inline_local_functions
 
 from opconform._backends.onnx.interface import fed_inputs
 from opconform._spec.dtypes import FLOATS, ONNX_DTYPES
 
 Values = Mapping[str, Any]  # Arrays by name, and lists of them for sequences.
+FLAG_STEPS = ("Cast", "Equal", "Gather", "Greater", "Identity", "Not", "Reshape", "Squeeze")
 
 
 def reads(node: NodeProto) -> list[str]:
@@ -37,17 +39,55 @@ def _is_tensor_constant(node: NodeProto) -> bool:
     return node.op_type == "Constant" and node.attribute[0].name == "value"
 
 
+def _branches(node: NodeProto) -> dict[bool, onnx.GraphProto]:
+    return {x.name == "then_branch": x.g for x in node.attribute}
+
+
 class ModelGraph:
     """The nodes that a model's outputs need, in order, and what can be read from them."""
 
-    def __init__(self, model: onnx.ModelProto) -> None:
-        self.model, self.inputs = model, fed_inputs(model)
-        self.outputs = [value.name for value in model.graph.output]
-        self.stored: dict[str, TensorProto] = {x.name: x for x in model.graph.initializer} | {
-            x.output[0]: x.attribute[0].t for x in model.graph.node if _is_tensor_constant(x)
-        }
-        self.nodes = [node for node in model.graph.node if not _is_tensor_constant(node)]
+    def __init__(self, model: onnx.ModelProto, taken: Sequence[bool] = ()) -> None:
+        """Each If in turn is replaced with the nodes of its branch, as far as `taken` goes."""
+        self.model = model = inline_local_functions(model) if model.functions else model
+        self.inputs, self.outputs = fed_inputs(model), [x.name for x in model.graph.output]
+        self.stored: dict[str, TensorProto] = {}
+        # By If: the branch that is taken, and whether it is chosen by an input that is a flag.
+        self.branches: dict[str, tuple[bool, bool]] = {}
+        self.nodes: list[NodeProto] = []
+        self._insert(0, model.graph)
+        for is_true in taken:
+            node = self.next_if
+            assert node is not None
+            at, before = self.nodes.index(node), self.needed_for(node.input)
+            is_flag = all(self.nodes[index].op_type in FLAG_STEPS for index in before)
+            self.branches[name_of(node)] = (
+                is_true,
+                is_flag and not self.stored.keys() >= {*node.input},
+            )
+            branch = _branches(node)[is_true]
+            pairs = zip(branch.output, node.output)
+            self.nodes[at : at + 1] = [
+                helper.make_node("Identity", [x.name], [y], name_of(node))
+                for x, y in pairs
+                if x.name != y
+            ]
+            self._insert(at, branch)
+
+    def _insert(self, at: int, graph: onnx.GraphProto) -> None:
+        self.stored |= {x.name: x for x in graph.initializer}
+        self.stored |= {x.output[0]: x.attribute[0].t for x in graph.node if _is_tensor_constant(x)}
+        self.nodes[at:at] = [node for node in graph.node if not _is_tensor_constant(node)]
         self.nodes = [self.nodes[index] for index in self.needed_for(self.outputs)]
+
+    @property
+    def next_if(self) -> NodeProto | None:
+        """The first whose branches can stand among the other nodes, with no name used twice."""
+        used = {name for node in self.nodes for name in node.output}
+        for node in (node for node in self.nodes if node.op_type == "If"):
+            inner = {y for x in _branches(node).values() for n in x.node for y in writes(n)}
+            if inner.isdisjoint(used - {*node.output}):
+                return node
+        return None
 
     def needed_for(self, names: Iterable[str], among: Sequence[int] | None = None) -> list[int]:
         """The positions of the nodes that these tensors come from, near or far."""
@@ -121,11 +161,10 @@ class ModelGraph:
     def with_nodes(
         self, nodes: Sequence[NodeProto], inputs: Sequence[Any], outputs: Sequence[Any]
     ) -> onnx.ModelProto:
-        """A model of the same opsets and functions."""
+        """A model of the same opsets."""
         return helper.make_model(
             helper.make_graph(nodes, self.model.graph.name or "part", inputs, outputs),
             opset_imports=self.model.opset_import,
-            functions=self.model.functions,
             ir_version=max(self.model.ir_version, 4),
         )
 

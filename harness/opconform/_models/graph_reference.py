@@ -1,25 +1,26 @@
 """What a worker does with an ONNX model as a reference: it evaluates, judges and cuts it."""
 
 import functools
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections import ChainMap
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 
-from opconform._spec import Array, Precision, Results, Verdict
-from opconform._spec.dtypes import FLOATS, unit_roundoff
-from opconform._verdict import MOST_RUNS, Sketch, sketch
+from opconform._spec import Array, Results, Verdict
+from opconform._spec.dtypes import FLOATS, ONNX_CODES
+from opconform._verdict import Steps
 
-from .departure import Departure, find_departure
 from .evaluator import Evaluator
 from .graph import ModelGraph, Values, writes
 from .judging import PartRuns, judge, rounded
-from .noise import Noise
+from .node_kinds import MOVING
+from .noise import Arithmetic
+from .parts import Parts, Walk
 
-Arithmetic = tuple[str, Precision]  # A case's dtype, and how exactly a backend computes in it.
+LARGEST_SHOWN = 2**22  # In elements: of the tensors inside a model that a backend is asked for.
 
 
 class Part(NamedTuple):
@@ -33,72 +34,102 @@ class Part(NamedTuple):
 class GraphReference:
     """An ONNX graph that is evaluated node by node, as the reference for a model.
 
-    Its methods are called in a worker. They work on the inputs that `run` was last given.
+    Its methods are called in a worker. They work on the inputs that it was last given.
     """
 
     def __init__(self, model: onnx.ModelProto, libraries: Sequence[Path]) -> None:
-        self._graph, self._libraries = ModelGraph(model), libraries
-        self._all = range(len(self._graph.nodes))
-        self._feeds: Results = {}
+        self._model, self._libraries = model, libraries
+        self._weights: Values = {}
+        self._evaluator_for = functools.cache(self._new_evaluator)
+        self._feeds: Results | None = None
 
-    @cached_property
-    def _evaluator(self) -> Evaluator:
-        return Evaluator(self._graph, self._libraries)
+    def _new_evaluator(self, taken: tuple[bool, ...]) -> Evaluator:
+        evaluator = Evaluator(ModelGraph(self._model, taken), self._libraries, self._weights)
+        self._weights = self._weights or evaluator.weights  # Branches may use one name twice.
+        return evaluator
+
+    def select(self, inputs: Sequence[Array]) -> list[bool]:
+        """Makes these the inputs that it works on. Gives the branches that they take."""
+        if self._feeds is None or not all(map(_are_same, self._feeds.values(), inputs)):
+            self._feeds, self._taken, self._tensors = None, list[bool](), dict[str, Any]()
+            while True:
+                self._evaluator = self._evaluator_for(tuple(self._taken))
+                self._graph = graph = self._evaluator.graph
+                self._tensors |= (feeds := dict(zip(graph.inputs, inputs)))
+                if not (node := graph.next_if):
+                    break
+                self._taken.append(bool(self._values([node.input[0]])[node.input[0]].item()))
+            self._all = range(len(graph.nodes))
+            self._feeds, self._whole = (
+                feeds,
+                PartRuns(self._evaluator, self._all, feeds, graph.outputs),
+            )
+        return self._taken
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """The outputs, rounded once to their dtypes."""
-        feeds = dict(zip(self._graph.inputs, inputs))
-        if not (self._feeds and all(map(_are_same, self._feeds.values(), inputs))):
-            self._feeds, self._tensors = feeds, dict[str, Any]()
-            self._whole = PartRuns(self._evaluator, self._all, feeds, self._graph.outputs)
+        self.select(inputs)
         return [self._whole.rounded[name] for name in self._graph.outputs]
 
-    def note(self) -> str:
-        return self._evaluator.note()
+    def dtypes(self, inputs: Sequence[Array]) -> set[str]:
+        self.select(inputs)
+        return set(self._graph.dtypes.values())
 
-    def judge(
-        self, expected: Results, got: Results, arithmetic: Arithmetic, most_runs: int = MOST_RUNS
-    ) -> Verdict:
-        return judge(self._whole, expected, got, *arithmetic, most_runs)
+    def unjudged(self) -> tuple[dict[str, str], bool]:
+        """The types of node that only ONNX Runtime could evaluate, and whether that is all."""
+        nodes = self._evaluator.computing_nodes()
+        kinds = sorted({kind for kind, is_independent in nodes if not is_independent})
+        is_all = bool(kinds) and not any(is_independent for _, is_independent in nodes)
+        return {f"the node type {x}": "only ONNX Runtime can evaluate it" for x in kinds}, is_all
 
-    def sketches(self, inputs: Sequence[Array], noise: Noise | None = None) -> dict[str, Sketch]:
-        """Of each tensor that follows the data, by name."""
-        feeds = dict(zip(self._graph.inputs, inputs))
-        found = {name: sketch(x) for name, x in feeds.items()}
+    def clipping(self) -> dict[str, float]:
+        return self._whole.clipping
 
-        def watch(index: int, results: Values) -> None:
+    def judge(self, expected: Results | None, got: Results, *rest: Any) -> tuple[Verdict, float]:
+        """With nothing `expected`, against the graph's own outputs."""
+        own = self._whole.rounded
+        return judge(self._whole, expected or own, got, *rest)
+
+    def steps(self, inputs: Sequence[Array], steps: Steps) -> Steps:
+        """Adds each tensor that follows the data."""
+
+        def watch(_: int, results: Values) -> None:
             for name, x in results.items():
                 if name in self._graph.data and isinstance(x, np.ndarray):
-                    found[name] = sketch(x)
+                    steps.add(name, x, self._evaluator.dtypes[name])
 
-        self._evaluator.run(self._all, feeds, [], noise, watch)
-        return found
+        self.select(inputs)
+        watch(0, feeds := self._feeds or {})
+        self._evaluator.run(self._all, feeds, [], watch=watch)
+        return steps
 
-    def tensors(self, inputs: Sequence[Array], names: Sequence[str]) -> dict[str, Any]:
-        feeds, part = dict(zip(self._graph.inputs, inputs)), self._graph.needed_for(names)
-        return rounded(self._evaluator, self._evaluator.run(part, feeds, names))
+    def walk(self, theirs: Steps, expected: Results, arithmetic: Arithmetic) -> Parts:
+        return Walk(self._evaluator, theirs, arithmetic).run(self._feeds or {}, expected)
 
-    def departure(
-        self, theirs: Mapping[str, Sketch], outputs: Sequence[str], arithmetic: Arithmetic
-    ) -> Departure:
-        inputs = list(self._feeds.values())
-        ours, noisy = self.sketches(inputs), self.sketches(inputs, Noise(0, *arithmetic))
-
-        def scale(name: str, exact: Sketch) -> float:
-            dtype = self._evaluator.dtypes[name]
-            unit = unit_roundoff(dtype) if dtype in FLOATS else 0
-            distance = exact.distance(noisy[name])
-            least = unit * float(np.linalg.norm(exact.numbers))
-            return max(least, distance if np.isfinite(distance) else 0)
-
-        scales = {name: scale(name, exact) for name, exact in ours.items()}
-        return find_departure(self._graph, ours, scales, theirs, outputs)
+    def showing_its_steps(self) -> tuple[bytes, dict[str, str]]:
+        """The model with the floats inside it as further outputs, and their dtypes by name."""
+        graph, dtypes = self._graph, self._evaluator.dtypes
+        assert self._whole.exact
+        inner = {
+            name: dtypes[name]
+            for node in graph.nodes
+            for name in writes(node)
+            if name in graph.data and name not in graph.outputs and node.op_type not in MOVING
+            if dtypes[name] in FLOATS and 0 < self._whole.sizes[name] <= LARGEST_SHOWN
+        }
+        shown = [
+            onnx.helper.make_tensor_value_info(n, ONNX_CODES[x], None) for n, x in inner.items()
+        ]
+        inputs = [x for x in graph.model.graph.input if x.name in graph.inputs]
+        model = graph.with_nodes(graph.nodes, inputs, [*graph.model.graph.output, *shown])
+        for name in set(graph.inputs_of(self._all)) & graph.stored.keys():
+            (weight := model.graph.initializer.add()).CopyFrom(graph.stored[name])
+            weight.name = name
+        return model.SerializeToString(), dict.fromkeys(graph.outputs, "") | inner
 
     def part(self, nodes: Sequence[int], outputs: Sequence[str]) -> Part | None:
         """It becomes the one that `judge_part` judges. None if a sequence goes in or out."""
-        names = self._graph.inputs_of(nodes)
-        self._keep([name for name in names if name not in self._evaluator.weights])
-        inputs = {name: (self._tensors | self._evaluator.weights)[name] for name in names}
+        inputs = self._values(self._graph.inputs_of(nodes))
         self._part = PartRuns(self._evaluator, nodes, inputs, outputs)
         expected = self._part.rounded
         if any(isinstance(x, list) for x in (*inputs.values(), *expected.values())):
@@ -107,15 +138,15 @@ class GraphReference:
         model = self._graph.cut(nodes, inputs, expected, feeds)
         return Part(model.SerializeToString(), feeds, expected)
 
-    def judge_part(self, got: Results, arithmetic: Arithmetic) -> Verdict:
-        verdict = judge(self._part, self._part.rounded, got, *arithmetic)
+    def judge_part(self, got: Results, arithmetic: Arithmetic, is_lowered: bool) -> Verdict:
+        verdict, _ = judge(self._part, self._part.rounded, got, arithmetic, is_lowered)
         self._tensors = self._part.rounded | self._tensors
         return verdict
 
-    def _keep(self, names: Sequence[str]) -> None:
+    def _values(self, names: Sequence[str]) -> dict[str, Any]:
         """Goes on from the tensors that are kept, so that a walk along the graph is one run."""
-        self._tensors |= self._feeds
-        if missing := [name for name in names if name not in self._tensors]:
+        known = ChainMap(self._tensors, self._evaluator.weights)
+        if missing := [name for name in names if name not in known]:
             made = (writes(node) for node in self._graph.nodes)
             unknown = [i for i, names in enumerate(made) if not self._tensors.keys() >= {*names}]
             part = self._graph.needed_for(missing, unknown)
@@ -123,6 +154,7 @@ class GraphReference:
             self._evaluator.run(
                 part, self._tensors, [], watch=lambda _, new: self._tensors.update(keep(new))
             )
+        return {name: known[name] for name in names}
 
 
 def _are_same(one: Array, other: Array) -> bool:

@@ -1,4 +1,4 @@
-"""A model's inputs from files, or drawn from its signature."""
+"""A model's inputs from files."""
 
 import re
 import zipfile
@@ -11,14 +11,12 @@ import onnx
 import safetensors
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
-from opconform._backends.onnx.interface import declared_shape, fed_inputs
 from opconform._files import SUFFIX, read_tensors
 from opconform._files.case_file import require_small
 from opconform._files.disk import read_bytes
-from opconform._spec import Array, UsageError, describe_error, is_float, require_known
-from opconform._spec.limits import FILE_BYTES, TENSOR_ELEMENTS
+from opconform._spec import Array, UsageError, describe_error
+from opconform._spec.limits import FILE_BYTES
 
-USUAL_EXTENTS = (2, 32)  # Of a dynamic first axis, and of any other.
 _BAD_FILE = (OSError, ValueError, TypeError, DecodeError, zipfile.BadZipFile, EOFError)
 
 
@@ -90,51 +88,3 @@ def _grouped(tensors: Mapping[str, Array]) -> Sample:
         for group in ("input/", "expected/")
     )
     return Sample(inputs, expected) if expected else Sample(tensors)
-
-
-def drawn_inputs(model: onnx.ModelProto, extents: Mapping[str, int], seed: int) -> dict[str, Array]:
-    """`extents` are those of dynamic axes, by their labels or as NAME:AXIS."""
-    values = [value for value in model.graph.input if value.name in fed_inputs(model)]
-    shapes: dict[str, list[int | str]] = {}
-    for value in values:
-        if (shape := declared_shape(value)) is None:
-            raise UsageError(f"the model gives no shape for {value.name}: give --inputs")
-        shapes[value.name] = [f"{value.name}:{i}" if x == "" else x for i, x in enumerate(shape)]
-    sizes = {
-        label: USUAL_EXTENTS[axis > 0]
-        for shape in shapes.values()
-        for axis, label in enumerate(shape)
-        if isinstance(label, str)
-    }
-    for label in extents:
-        require_known("dynamic axis", label, sizes)
-    sizes, rng, inputs = sizes | dict(extents), np.random.default_rng(seed), {}
-    for value in values:
-        whole = [sizes[x] if isinstance(x, str) else x for x in shapes[value.name]]
-        TENSOR_ELEMENTS.enforce(int(np.prod(whole, dtype=object)), value.name)
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
-        inputs[value.name] = _drawn(
-            value.name, np.zeros(whole, dtype), _rows(model, value.name), rng
-        )
-    return inputs
-
-
-def _drawn(name: str, zeros: Array, rows: int, rng: np.random.Generator) -> Array:
-    if "mask" in name.lower() and not is_float(zeros):
-        return np.ones_like(zeros)
-    if is_float(zeros):
-        return np.asarray(rng.standard_normal(zeros.shape)).astype(zeros.dtype)
-    limit = {"bool": 2, "uint8": 256}.get(zeros.dtype.name, rows)
-    return np.asarray(rng.integers(limit, size=zeros.shape)).astype(zeros.dtype)
-
-
-def _rows(model: onnx.ModelProto, name: str) -> int:
-    """Of the smallest table that these integers index, or else 2."""
-    tables = {x.name: x.dims[0] for x in model.graph.initializer if x.dims}
-    names, rows = {name}, []
-    for node in model.graph.node:
-        if node.op_type in ("Reshape", "Cast", "Flatten", "Unsqueeze") and node.input[0] in names:
-            names.update(node.output)
-        if node.op_type == "Gather" and node.input[0] in tables and node.input[1] in names:
-            rows.append(tables[node.input[0]])
-    return min(rows, default=2)

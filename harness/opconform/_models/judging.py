@@ -3,24 +3,38 @@
 import contextlib
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from opconform._spec import Array, Precision, Results, Verdict
+from opconform._backends.onnx.standard_node import each_float
+from opconform._spec import Array, Case, Precision, Results, Verdict
 from opconform._spec.dtypes import cast, dtype_name, is_float, widen
 from opconform._verdict import MOST_RUNS, Expectation, ExpectedTensor, compare
+from opconform._verdict.compare import guess_terms
+from opconform._verdict.neighbours import magnitude
 
 from .evaluator import Evaluator, are_same_decisions
-from .graph import Values
-from .node_runner import CannotEvaluate, each_float
-from .noise import Noise
+from .graph import Values, name_of
+from .lowering import calibrated_range
+from .node_runner import CannotEvaluate
+from .noise import Arithmetic, Noise
 
 RUNS = (4, 8, 32)
 # After this many runs, more could not excuse a share of the elements at this multiple of the bound.
 PLAINLY_WRONG, PLAIN_SHARE = {4: 5, 8: 2, 32: 1}, 0.02
 DECISION_REACH = 4
+LOWERED_LIMITS = {"error_limit": 8, "rms_limit": 2}  # Their errors are known, and need less room.
+PAST_ANY_ESTIMATE = 100
+
+
+class Closeness(NamedTuple):
+    """Of outputs that have passed."""
+
+    error: float  # The largest.
+    width: float  # The root mean square of the bound, over that of the outputs.
 
 
 class PartRuns:
@@ -29,15 +43,32 @@ class PartRuns:
     def __init__(
         self, evaluator: Evaluator, part: Sequence[int], feeds: Values, outputs: Sequence[str]
     ) -> None:
-        self._evaluator, self._part = evaluator, part
+        self._evaluator, self._part, self._feeds = evaluator, part, feeds
         self.run = functools.partial(evaluator.run, part, feeds, outputs)
         self._decisions: dict[int, Values] = {}
+        self.clipping: dict[
+            str, float
+        ] = {}  # By quantiser, the share of its input that it cuts off.
+        self.sizes: dict[str, int] = {}
         self.noisy = functools.cache(self._noisy)
         self.decided_otherwise = functools.cache(self._decided_otherwise)
 
     @cached_property
     def exact(self) -> dict[str, Any]:
-        return self.run(watch=functools.partial(self._keep_decision, self._decisions))
+        nodes, seen = self._evaluator.graph.nodes, dict(self._feeds)
+        quantisers = [nodes[i] for i in self._part if nodes[i].op_type == "QuantizeLinear"]
+
+        def watch(index: int, results: Values) -> None:
+            self._keep_decision(self._decisions, index, results)
+            self.sizes |= {name: getattr(x, "size", 0) for name, x in results.items()}
+            seen.update({x: results[x] for q in quantisers for x in q.input if x in results})
+            if (node := nodes[index]).op_type == "QuantizeLinear":
+                known = seen | self._evaluator.weights
+                x = widen(known[node.input[0]])
+                cut = magnitude(x - x.clip(*calibrated_range(node, known, x)))
+                self.clipping[name_of(node)] = _rms(cut) / (_rms(magnitude(x)) or 1)
+
+        return self.run(watch=watch)
 
     @cached_property
     def rounded(self) -> dict[str, Any]:
@@ -52,17 +83,17 @@ class PartRuns:
         if self._evaluator.decides(index):
             kept[index] = results
 
-    def _noisy(self, number: int, dtype: str, precision: Precision) -> Values | None:
+    def _noisy(self, number: int, arithmetic: Arithmetic) -> Values | None:
         with contextlib.suppress(CannotEvaluate):
-            return self.run(Noise(number, dtype, precision))
+            return self.run(Noise(number, arithmetic))
         return None
 
-    def _decided_otherwise(self, number: int, dtype: str, precision: Precision) -> Values | None:
+    def _decided_otherwise(self, number: int, arithmetic: Arithmetic) -> Values | None:
         """An exact run, but for the decisions that wider errors have turned."""
         if not self.has_decisions:
             return None
         made: dict[int, Values] = {}
-        noise = Noise(MOST_RUNS + number, dtype, precision, DECISION_REACH)
+        noise = Noise(MOST_RUNS + number, arithmetic, DECISION_REACH)
         with contextlib.suppress(CannotEvaluate):
             self.run(noise, functools.partial(self._keep_decision, made))
             turned = {
@@ -83,21 +114,23 @@ def judge(
     runs: PartRuns,
     expected: Results,
     got: Results,
-    dtype: str,
-    precision: Precision,
+    arithmetic: Arithmetic,
+    is_lowered: bool,
     most_runs: int = MOST_RUNS,
-) -> Verdict:
-    """`expected` need not be the graph's own results: the graph gives only the bound."""
-    evidence = _Evidence(runs, expected, dtype, precision)
+) -> tuple[Verdict, float]:
+    """Also gives the bound's width. `expected` need not be the graph's own results."""
+    evidence, precision = _Evidence(runs, expected, arithmetic, is_lowered), arithmetic.declared
     if _shapes(got) != _shapes(expected) and evidence.has_either_shape(got):
-        return Verdict(discriminating=False)  # Rounding decides how many results there are.
+        return Verdict(discriminating=False), 0  # Rounding decides how many results there are.
+    if is_lowered and not precision.coarse:
+        precision = replace(precision, **LOWERED_LIMITS)  # type: ignore[arg-type]
     expectation = Expectation(
         [
             ExpectedTensor(name, dtype_name(x), widen(x), precision, terms=1, size=0.0)
             for name, x in expected.items()
         ]
     )
-    for count in (count for count in RUNS if count <= most_runs):
+    for count in (count for count in RUNS if count <= max(most_runs, RUNS[0])):
         with np.errstate(all="ignore"):
             verdict = compare(expectation, evidence, got, count)
         if verdict.shares is None or (
@@ -105,35 +138,95 @@ def judge(
             and not (runs.has_decisions and count < 8)
         ):
             break
-    return verdict
+    return verdict, 0 if verdict.problem else _width(expectation, got)
 
 
-class _Evidence:
-    """What the runs of a graph say of the errors and jumps in the expected results."""
+def judge_by_size(case: Case, got: Results, precision: Precision) -> tuple[Verdict, Closeness]:
+    """For a graph that cannot be evaluated. Each output's scale is a rounding of its largest."""
+    assert case.stored is not None
+    tensors = [
+        ExpectedTensor(
+            n,
+            dtype_name(x),
+            widen(x),
+            precision,
+            guess_terms(case, x),
+            magnitude(widen(x)).max(initial=0),
+        )
+        for n, x in case.stored.results.items()
+    ]
+    verdict = compare(expectation := Expectation(tensors), _NoEvidence(), got, 0)
+    if not verdict.problem:
+        return verdict, closeness(case.stored.results, got, _width(expectation, got))
+    if verdict.wrong_tensor and verdict.worst_share < PAST_ANY_ESTIMATE:
+        gap = f"it exceeds a bound that is only an estimate: pass `atol`. {verdict.problem}"
+        verdict = Verdict(discriminating=False, gaps=(gap,))
+    return verdict, Closeness(0, 0)
 
-    def __init__(self, runs: PartRuns, expected: Results, dtype: str, precision: Precision) -> None:
-        self._runs, self._expected, self._arithmetic = runs, expected, (dtype, precision)
+
+def closeness(expected: Results, got: Results, width: float) -> Closeness:
+    pairs = [(widen(x), widen(got[n])) for n, x in expected.items() if x.shape == got[n].shape]
+    errors = (magnitude(x * 1.0 - y).max(initial=0) for x, y in pairs)
+    return Closeness(float(max(errors, default=0)), width)
+
+
+def _width(expectation: Expectation, got: Results) -> float:
+    found = expectation.compare(got, len(expectation.errors), 0)
+    pairs = [
+        (magnitude(x.bound), magnitude(y.want * 1.0)) for x, y in zip(found, expectation.tensors)
+    ]
+    return max((_rms(bound) / _rms(want) for bound, want in pairs if want.any()), default=0.0)
+
+
+def _rms(values: Array) -> float:
+    return float(np.linalg.norm(values)) / max(values.size, 1) ** 0.5
+
+
+class _NoEvidence:
+    def __init__(self) -> None:
         self.notes: list[str] = []
 
+    def errors(self, number: int) -> list[Array] | None:
+        return None
+
+    def sides(self, number: int, wanted: Sequence[Array]) -> list[Array] | None:
+        return None
+
+
+class _Evidence(_NoEvidence):
+    """What the runs of a graph say of the errors and jumps in the expected results."""
+
+    def __init__(
+        self, runs: PartRuns, expected: Results, arithmetic: Arithmetic, is_lowered: bool
+    ) -> None:
+        super().__init__()
+        self._runs, self._expected, self._arithmetic = runs, expected, arithmetic
+        self._must_be_finite = is_lowered and arithmetic.is_converted
+
     def has_either_shape(self, got: Results) -> bool:
-        sides = (self._runs.decided_otherwise(n, *self._arithmetic) for n in range(RUNS[-1]))
+        sides = (self._runs.decided_otherwise(n, self._arithmetic) for n in range(RUNS[-1]))
         shapes = [_shapes(run) for run in (self._runs.exact, *sides) if run]
         return _shapes(got) in shapes and _shapes(self._expected) in shapes
 
     def errors(self, number: int) -> list[Array] | None:
         """They are those of two results, since the expected one has been rounded too."""
-        if not (run := self._runs.noisy(number, *self._arithmetic)):
+        if not (run := self._runs.noisy(number, self._arithmetic)):
             return None
         errors = []
         for name, want in self._expected.items():
             exact, noisy = self._pair(run, name)
-            # A graph that wrongly gives NaN must not excuse itself.
-            error = np.where(np.isfinite(exact), noisy - exact, 0) if is_float(want) else 0 * want
+            # A graph that wrongly gives NaN, or overflows its 16 bits, must not excuse itself.
+            is_finite = (
+                np.isfinite(noisy - exact if self._must_be_finite else exact)
+                if is_float(want)
+                else False
+            )
+            error = np.where(is_finite, noisy * 1.0 - exact, 0)
             errors.append(2**0.5 * error)
         return errors
 
     def sides(self, number: int, wanted: Sequence[Array]) -> list[Array] | None:
-        if not (run := self._runs.decided_otherwise(number, *self._arithmetic)):
+        if not (run := self._runs.decided_otherwise(number, self._arithmetic)):
             return None
         sides = []
         for name, want in zip(self._expected, wanted):

@@ -1,87 +1,97 @@
-"""Running one ONNX node, in the widest floats that there is a kernel for."""
+"""Running one ONNX node: apart from any runtime if that is possible, and in the widest floats."""
 
 import copy
-from collections.abc import Sequence
+import functools
+import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import NodeProto, ValueInfoProto, helper
+from onnx import NodeProto
 
+from opconform._backends.onnx.standard_node import STANDARD_DOMAINS, StandardNode, alone, each_float
 from opconform._backends.onnxruntime.sessions import open_session
-from opconform._spec.dtypes import FLOATS, ONNX_CODES, ONNX_DTYPES, is_float
+from opconform._spec.dtypes import FLOATS, ONNX_CODES, ONNX_DTYPES, numpy_dtype
 
-from .convolution import convolve
-from .graph import ModelGraph, Values, name_of, writes
+from .graph import ModelGraph, Values, name_of
+from .node_kinds import LOOPED
 
 AS_WRITTEN = None
+LARGEST_LOOPED = 2**14  # The elements that onnx.reference gets where it takes them one by one.
 
 
 class CannotEvaluate(Exception):
-    """ONNX Runtime cannot load or run a node."""
+    """Neither onnx.reference nor ONNX Runtime can run a node on these inputs."""
 
 
-def each_float(value: Any, change: Any) -> Any:
-    """Changes an array of floats, or each of them in a sequence."""
-    if isinstance(value, list):
-        return [each_float(item, change) for item in value]
-    return change(value) if is_float(value) else value
+class UnknownNode(CannotEvaluate):
+    """It is of no type that either of them knows."""
+
+
+class Way(NamedTuple):
+    """Who evaluates a node, and in which floats."""
+
+    is_independent: bool
+    width: str | None
 
 
 class NodeRunner:
-    """Evaluates one node in ONNX Runtime. It keeps one unoptimised ONNX Runtime session."""
+    """Evaluates one node, and keeps to the first way that has worked."""
 
     def __init__(self, graph: ModelGraph, index: int, libraries: Sequence[Path]) -> None:
-        self._graph, self._node = graph, graph.nodes[index]
-        is_standard = self._node.domain in ("", "ai.onnx")
+        self._opsets, self._node = graph.model.opset_import, graph.nodes[index]
+        is_standard = self._node.domain in STANDARD_DOMAINS
         has_graphs = any(x.HasField("g") for x in self._node.attribute)
         self._libraries = () if is_standard and not has_graphs else tuple(libraries)
-        self._is_convolution = is_standard and self._node.op_type == "Conv"
-        # The first is the one in use. A vendor's kernel may not check what it is given.
-        widens = is_standard and index not in graph.sizing
-        self._widths = ["float64", "float32", AS_WRITTEN] if widens else [AS_WRITTEN]
-        self._session: Any = None
-
-    @property
-    def is_in_float64(self) -> bool:
-        return self._widths[0] == "float64"
+        ways = [Way(True, "float64"), Way(True, AS_WRITTEN)] * is_standard
+        # A vendor's kernel may not check what it is given.
+        ways += [Way(False, "float32")] * (is_standard or self._node.domain == "com.microsoft")
+        ways += [Way(False, AS_WRITTEN)]
+        self._ways = [x for x in ways if x.width is AS_WRITTEN or index not in graph.sizing]
+        self._open = functools.cache(self._opened)
+        self.way: Way | None = None
 
     def __call__(self, inputs: Values, dtypes: dict[str, str]) -> list[Any]:
         """`dtypes` has the declared one of each input of floats."""
-        while True:
+        is_slow = (
+            self._node.op_type in LOOPED and sum(map(np.size, inputs.values())) > LARGEST_LOOPED
+        )
+        for way in [self.way] if self.way else self._ways[-2 * is_slow :]:
             try:
-                return self._run(inputs, dtypes, self._widths[0])
+                results = self._open(way)(self._feeds(inputs, dtypes, way))
             except Exception as error:
-                if self._session or len(self._widths) == 1:
-                    problem = f"{self._node.op_type} node {name_of(self._node)}: {error}"
-                    raise CannotEvaluate(problem) from error
-                del self._widths[0]
+                last = error
+            else:
+                self.way = way
+                return results
+        is_unknown = re.search("not a registered function/op|No Op registered", str(last))
+        raise (UnknownNode if is_unknown else CannotEvaluate)(
+            f"{self._node.op_type} node {name_of(self._node)}: {last}"
+        ) from last
 
-    def _run(self, inputs: Values, dtypes: dict[str, str], width: str | None) -> list[Any]:
-        feeds = {
-            name: each_float(x, lambda x, name=name: np.asarray(x, width or dtypes[name]))
-            for name, x in inputs.items()
-        }
-        if self._is_convolution and width == "float64":
-            attrs = {x.name: helper.get_attribute_value(x) for x in self._node.attribute}
-            return [convolve(attrs, *(feeds[name] for name in self._node.input if name))]
-        session = self._session or self._open(feeds, width)
-        outputs: list[Any] = session.run(None, feeds)
-        self._session = session
-        return outputs
+    def _feeds(self, inputs: Values, dtypes: dict[str, str], way: Way) -> Values:
+        def stored(name: str) -> Any:
+            return each_float(
+                inputs[name], lambda x: np.asarray(x, numpy_dtype(way.width or dtypes[name]))
+            )
 
-    def _open(self, feeds: Values, width: str | None) -> Any:
-        inputs = [_of_any_shape(name, value) for name, value in feeds.items()]
-        outputs = [ValueInfoProto(name=name) for name in writes(self._node)]
-        model = self._graph.with_nodes([_widened(self._node, width)], inputs, outputs)
-        return open_session(model.SerializeToString(), self._libraries, optimise=False)
+        is_one_table = way.is_independent and self._node.op_type == "Gather"  # Too large to copy.
+        return inputs if is_one_table else {name: stored(name) for name in inputs}
 
+    def _opened(self, way: Way) -> Callable[[Values], list[Any]]:
+        node = _widened(self._node, way.width)
+        if way.is_independent:
+            return StandardNode(node, self._opsets)
+        sessions = []
 
-def _of_any_shape(name: str, value: Any) -> ValueInfoProto:
-    if isinstance(value, list):
-        code = helper.np_dtype_to_tensor_dtype(value[0].dtype if value else np.dtype("float32"))
-        return helper.make_tensor_sequence_value_info(name, code, None)
-    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), None)
+        def run(feeds: Values) -> list[Any]:
+            if not sessions:
+                model = alone(node, self._opsets, feeds).SerializeToString()
+                sessions.append(open_session(model, self._libraries, optimise=False))
+            return list(sessions[0].run(None, feeds))
+
+        return run
 
 
 def _widened(node: NodeProto, width: str | None) -> NodeProto:

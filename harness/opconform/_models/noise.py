@@ -2,48 +2,80 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import NodeProto
 
+from opconform._backends.onnx.standard_node import STANDARD_DOMAINS
 from opconform._spec import Array, Precision, precision
-from opconform._spec.dtypes import cast, unit_roundoff
+from opconform._spec.dtypes import cast, dtype_name, finfo, is_float, unit_roundoff
 
-# These round their result at most. Any other node is taken to round its inputs too.
-_SIMPLE = """
-    Abs Acos Acosh Add ArgMax ArgMin Asin Asinh Atan Atanh Cast CastLike Ceil Clip Compress Concat
-    ConcatFromSequence Cosh DepthToSpace DequantizeLinear Div Dropout Equal Exp Expand Flatten Floor
-    Gather GatherElements GatherND GlobalMaxPool Greater GreaterOrEqual Identity IsInf IsNaN
-    LeakyRelu Less LessOrEqual Log Max MaxPool Min Mod Mul Neg NonZero PRelu Pad Pow Reciprocal
-    ReduceMax ReduceMin Relu Reshape Round ScatterElements ScatterND SequenceAt Shape Sign Sinh Size
-    Slice SpaceToDepth Split SplitToSequence Sqrt Squeeze Sub Tan Tile TopK Transpose Trilu
-    Unsqueeze Where
-"""
-# These are off by a rounding of 1, as their textbook forms are near 0; the gated ones, of x.
-_BOUNDED = "Celu Cos Elu Erf HardSigmoid LogSoftmax Selu Sigmoid Sin Softplus Tanh LSTM GRU RNN"
-_GATED = "BiasGelu FastGelu Gelu HardSwish Mish QuickGelu Swish"
-SIMPLE, BOUNDED, GATED = (frozenset(names.split()) for names in (_SIMPLE, _BOUNDED, _GATED))
-STEPWISE = frozenset(("Ceil", "Floor", "Round", "Sign"))
+from .node_kinds import BOUNDED, GATED, QUANTISED_INPUTS, SELF_QUANTISING, SIMPLE
+
+SIXTEEN_BITS = frozenset(("float16", "bfloat16"))
 TERMS_PER_ROUNDING = 64  # A kernel's sum of this many is off by about one rounding of its result.
+
+
+class Arithmetic(NamedTuple):
+    """How exactly a model is due to compute.
+
+    Attributes:
+        dtype: That of a case, for which the precision is `declared`.
+        narrow: The 16-bit dtypes that it may use. Tensors of another count as float32.
+        is_converted: Whether it is held against other weights, from which its own were rounded.
+    """
+
+    dtype: str
+    declared: Precision
+    narrow: frozenset[str] = SIXTEEN_BITS
+    is_converted: bool = False
 
 
 class Noise:
     """The errors of one run, which its number fixes. `reach` multiplies them."""
 
-    def __init__(self, number: int, dtype: str, declared: Precision, reach: float = 1) -> None:
+    def __init__(self, number: int, arithmetic: Arithmetic, reach: float = 1) -> None:
         self._rng = np.random.default_rng([number, 15])
-        self._dtype, self._declared, self._reach = dtype, declared, reach
+        self.arithmetic, self._reach = arithmetic, reach
 
     def on_input(self, node: NodeProto, operands: Sequence[Any], x: Array, dtype: str) -> Array:
         """What goes into a sum is rounded term by term, which shows where terms cancel."""
+        if node.op_type in SELF_QUANTISING and x is operands[0] and x.size:
+            return np.asarray(x + self._half_steps(x.shape) * np.ptp([x.min(), 0, x.max()]) / 255)
         if node.op_type in SIMPLE:
             return x
         return self._moved(x, np.abs(x, dtype=np.float64) * self._unit(node, operands, dtype))
 
+    def on_weight(self, node: NodeProto, x: Array, dtype: str) -> Array:
+        """In a sum of products, the errors of the other factor stand for those of the weights."""
+        if node.op_type not in ("Add", "Sub", "Mul", "Div"):
+            return x
+        return self.on_stored(x, dtype)
+
+    def on_stored(self, x: Array, dtype: str) -> Array:
+        """For a value that has been rounded to this dtype, perhaps to 0."""
+        dtype, x = self._allowed(dtype), np.asarray(x, np.float64)
+        least = float(finfo(dtype).smallest_subnormal)
+        return self._moved(x, np.abs(x) * unit_roundoff(dtype) + least)
+
+    def on_quantised(self, node: NodeProto, position: int, x: Array) -> Array:
+        """Up to half a step, for an input that holds quantised values."""
+        if position not in QUANTISED_INPUTS.get(node.op_type, ()) or is_float(x):
+            return x
+        if "float" in dtype_name(x):
+            return self.on_stored(x.astype(np.float64), dtype_name(x))
+        if node.domain in STANDARD_DOMAINS or node.op_type == "DequantizeLinear":
+            return np.asarray(x.astype(np.float32) + self._half_steps(x.shape))
+        # A runtime's own node takes only whole steps, so a few values move by one.
+        bits = next((y.i for y in node.attribute if y.name == "bits"), 8)
+        for shift in range(0, 8, bits):
+            x = x ^ ((np.abs(self._half_steps(x.shape)) > 11 / 24) << shift).astype(x.dtype)
+        return x
+
     def on_output(self, node: NodeProto, operands: Sequence[Any], y: Array, dtype: str) -> Array:
         """Rounded to its dtype, so that a later step which is exact stays so."""
-        rounded, kind = cast(y, dtype), node.op_type
+        rounded, kind = cast(y, dtype := self._allowed(dtype)), node.op_type
         if kind in SIMPLE and (y.dtype == rounded.dtype or (is_exact := rounded == y).all()):
             return rounded
         size = np.abs(y, dtype=np.float64)
@@ -53,22 +85,30 @@ class Noise:
         size = np.maximum(size, np.abs(operands[0])) if kind in GATED else size
         return cast(self._moved(y, size * self._unit(node, operands, dtype)), dtype)
 
+    def _allowed(self, dtype: str) -> str:
+        return "float32" if dtype in SIXTEEN_BITS - self.arithmetic.narrow else dtype
+
     def _unit(self, node: NodeProto, operands: Sequence[Any], dtype: str) -> float:
-        own = self._declared if dtype == self._dtype else precision("16bit_intermediates", dtype)
+        own = self.arithmetic.declared
+        if (dtype := self._allowed(dtype)) != self.arithmetic.dtype:
+            own = precision("16bit_intermediates", dtype)
         growth = math.sqrt(_terms(node, operands) / TERMS_PER_ROUNDING)
         if node.op_type in ("Resize", "Upsample"):  # It rounds a position, which may be far out.
             growth = max(operands[0].shape[-2:]) / 4
         return max(own.roundoff, own.sum_roundoff * growth)
 
+    def _half_steps(self, shape: Sequence[int]) -> Array:
+        return np.asarray(self._rng.random(shape, np.float32) - 0.5)
+
     def _moved(self, x: Array, sizes: Array) -> Array:
-        errors = self._rng.standard_normal(x.shape, np.float32) * (sizes * self._reach)
+        errors = self._half_steps(x.shape) * (sizes * (12**0.5 * self._reach))
         return np.asarray(x + np.where(np.isfinite(errors), errors, 0))
 
 
 def _terms(node: NodeProto, operands: Sequence[Any]) -> int:
     """About the length of its longest sum."""
     shapes = [np.shape(x) for x in operands[:2] if not isinstance(x, list)] or [()]
-    if node.op_type in ("Conv", "ConvTranspose"):
+    if node.op_type in ("Conv", "ConvTranspose", "FusedConv"):
         return math.prod(shapes[1][1:])
     if node.op_type in ("GlobalAveragePool", "InstanceNormalization", "GroupNormalization"):
         return math.prod(shapes[0][2:])

@@ -10,11 +10,16 @@ import onnx
 from opconform._backends.onnx.interface import fed_inputs
 from opconform._process import Raised, Start, WorkerCrash
 from opconform._spec import Array, Results, UsageError
-from opconform._verdict import Move
+from opconform._verdict import Steps
 
 from . import arguments
 from .graph_reference import GraphReference
+from .node_runner import UnknownNode
 from .remote import Remote
+
+
+class CannotJudge(UsageError):
+    """Nothing is known of the right outputs."""
 
 
 @dataclass
@@ -26,11 +31,15 @@ class Source:
     input_order: Sequence[int] | None = None  # Ours, by its position.
     output_names: Sequence[str] | None = None  # None for torch code.
 
-    def outputs(self, inputs: Results, move: Move | None = None) -> list[Array]:
+    def outputs(self, inputs: Results) -> list[Array]:
         """In its own order."""
         try:
-            found: list[Array] = self.remote.run(self._ordered(inputs), *[move] * bool(move))
+            found: list[Array] = self.remote.run(self._ordered(inputs))
         except (WorkerCrash, Raised) as error:
+            if isinstance(error, Raised) and error.type_name == UnknownNode.__name__:
+                raise CannotJudge(
+                    f"{self.label} {what_happened(error)}. Give a library, or a reference"
+                ) from error
             raise UsageError(f"{self.label} {what_happened(error)}") from error
         return found
 
@@ -48,11 +57,13 @@ class Source:
             raise UsageError(f"{self.label} gave {len(outputs)} outputs for {list(names)}")
         return dict(zip(names, outputs))
 
-    def sketches(self, inputs: Results) -> Any:
-        return self.remote.sketches(self._ordered(inputs))
+    def steps(self, inputs: Results, steps: Steps) -> Steps:
+        found: Steps = self.remote.steps(self._ordered(inputs), steps)
+        return found
 
-    def tensors(self, inputs: Results, keys: Sequence[str]) -> Any:
-        return self.remote.tensors(self._ordered(inputs), keys)
+    def dtypes(self, inputs: Results) -> set[str]:
+        """Those that it computes in."""
+        return set(self.remote.dtypes(self._ordered(inputs)))
 
     def _ordered(self, inputs: Results) -> list[Array]:
         arrays = list(inputs.values())

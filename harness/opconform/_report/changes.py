@@ -66,6 +66,9 @@ def change_of(old: Record | None, new: Record) -> Change | None:
     if now - before and before:
         words = f"it gives {', '.join(sorted(now - before))}, and gave {', '.join(sorted(before))}"
         return Change("other", key, f"{words}: {problem_of(new)}")
+    nodes = [((x and x["failure"]) or {}).get("node") for x in (old, new)]
+    if all(nodes) and nodes[0] != nodes[1]:
+        return Change("other", key, f"the wrong node is {nodes[1]}, and was {nodes[0]}")
     if old and now and before and (spread := how_it_spread(old, new)):
         return Change("spread", key, f"{spread}: {problem_of(new)}")
     if old and new["cases"] and _compared_share(new) < _compared_share(old) / 2:

@@ -333,7 +333,11 @@ class Subject:
             discriminating=any(verdict.discriminating for verdict in (*earlier, last)),
             notes=last.notes + _unrepeatable(case, answers),
             judged=tuple(answers[-1]),
-            unjudged=dict.fromkeys(absent, "the kernel does not give it") | self._left_out(check),
+            unjudged={
+                **last.unjudged,
+                **dict.fromkeys(absent, "the kernel does not give it"),
+                **self._left_out(check),
+            },
             answers=answers,
             arithmetic=coarsest(x.arithmetic for x in (*earlier, last)),
         )

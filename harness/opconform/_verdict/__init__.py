@@ -8,6 +8,5 @@ from .judge import Judge, Outline, outlines_of
 from .oracle import Oracle
 from .randomness import require_repeatable, require_repeatable_case
 from .reference import reference_results, with_declared_cotangents
-from .rounding import Move, moved, reference_run
-from .sketches import Sketch, sketch
+from .sketches import Steps, sketch
 from .steps import Work, count_work

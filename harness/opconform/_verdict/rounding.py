@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from opconform._spec import FLOATS, Array, cast, dtype_name, is_float, widen
+from opconform._spec import FLOATS, Array, cast
 
 
 class Disturbance:
@@ -101,11 +101,3 @@ def as_stored(value: float) -> float:
     """The value rounded to the dtype under test, as for a threshold compared with an input."""
     dtype = _run.get()[0]
     return float(cast(value, dtype)) if dtype in FLOATS else value
-
-
-def moved(tensor: Array) -> Array:
-    """Inside a reference_run. Whole numbers stay, since they may be indices."""
-    if not is_float(tensor):
-        return tensor
-    wide = widen(tensor)
-    return cast(np.where(wide % 1 == 0, wide, rounded(wide)), dtype_name(tensor))

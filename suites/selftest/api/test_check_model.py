@@ -178,7 +178,8 @@ def masked(tmp_path, monkeypatch):
 def test_an_onnx_model_against_given_outputs(masked):
     path, inputs, y = masked
     assert opconform.check_model(path, inputs, expected=y, dynamic_axes={"x": [0], "keep": [0]}).ok
-    unresized = opconform.check_model(path, inputs, expected=y, dynamic_axes={"x": [0]})
+    longer = {name: np.tile(x, 2) for name, x in inputs.items()}
+    unresized = opconform.check_model(path, longer, dynamic_axes={"x": [0]})
     assert not (unresized.ok or unresized.failures) and "other_inputs" in repr(unresized)
     assert not opconform.check_model(path, inputs, expected=y.round(2)).ok
     assert opconform.check_model(path, inputs, expected=y.round(2), atol=0.005).ok

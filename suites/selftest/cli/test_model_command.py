@@ -8,7 +8,6 @@ import pytest
 from safetensors.numpy import save_file
 
 from opconform import UsageError
-from opconform._run.registry import load_registry
 
 TEXT = """<ir_version: 8, opset_import: ["": 17]>
     lookup (int64[batch, words] ids, float[batch, words, 2] x) => (float[batch, words, 2] y) {
@@ -34,7 +33,7 @@ def models(in_tmp_path):
 def check(file="right.onnx", inputs=None, dims=()):
     from opconform._api.model_files import check_model_file
 
-    return check_model_file(Path(file), inputs and Path(inputs), dims, 0, None, load_registry(), {})
+    return check_model_file(Path(file), inputs and Path(inputs), dims, 0, {})
 
 
 def test_a_wrong_node_is_named_reported_and_replayed(cli, read_results, tmp_path):

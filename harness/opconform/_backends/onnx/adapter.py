@@ -1,7 +1,9 @@
 """The base of every adapter for a runtime that reads ONNX."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 from opconform._backends.native import NativeLibrary
 from opconform._backends.saved import SavedFailure, Standalone
@@ -44,3 +46,14 @@ class OnnxAdapter(Adapter):
         needs = f" (its nodes are in {', '.join(map(str, libraries))})" if libraries else ""
         files = {f"{saved.path.stem}/{name}": contents for name, contents in files.items()}
         return Standalone(files, f"ONNX test folder: {saved.path.with_suffix('')}{needs}")
+
+
+class TakesLibraries(OnnxAdapter):
+    """An adapter for a runtime that loads custom nodes from shared libraries."""
+
+    libraries: tuple[Path, ...] = ()
+
+    def with_libraries(self, paths: Sequence[Path | str]) -> Self:
+        other = copy.copy(self)
+        other.libraries += tuple(Path(path).absolute() for path in paths)
+        return other

@@ -30,11 +30,16 @@ def fed_inputs(model: onnx.ModelProto) -> list[str]:
     return [value.name for value in model.graph.input if value.name not in initializers]
 
 
-def interface_problem(model: onnx.ModelProto, wanted: Interface) -> str | None:
+def checker_problem(model: onnx.ModelProto) -> str | None:
+    """For an export. Runtimes take files that it rejects, such as those that they have optimised."""
     try:
         onnx.checker.check_model(model, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         return f"onnx.checker rejects the model: {str(error).strip()}"
+    return None
+
+
+def interface_problem(model: onnx.ModelProto, wanted: Interface) -> str | None:
     opset = next((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), None)
     if None not in (opset, wanted.opset) and opset != wanted.opset:
         return f"the model has opset {opset}, not {wanted.opset}"

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from opconform._backends.native import NativeLibrary, native_libraries
-from opconform._backends.onnx.adapter import OnnxAdapter, Session
+from opconform._backends.onnx.adapter import Session, TakesLibraries
 from opconform._backends.onnx.graph import build_model
 from opconform._spec import Backend, Case, Guarded, Operator, Runner
 from opconform._spec.dtypes import DTYPES
@@ -15,7 +15,7 @@ from .provider import ProviderAdapter
 from .sessions import KEPT_SESSIONS, open_session, run, run_guarded
 
 
-class OnnxRuntimeAdapter(OnnxAdapter):
+class OnnxRuntimeAdapter(TakesLibraries):
     """Runs ONNX models in ONNX Runtime, on the CPU.
 
     Args:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from opconform._backends.native import NativeLibrary, native_libraries
-from opconform._backends.onnx import OnnxAdapter, Session, build_model
+from opconform._backends.onnx import Session, TakesLibraries, build_model
 from opconform._spec import Backend, Case, Invalid, NotRun, Operator, Runner
 from opconform._spec.dtypes import ONNX_CODES, TABLE, Array
 
@@ -27,7 +27,7 @@ NOT_SAMPLED = NotRun("unsupported", f"{NO_GPU}, so only a few engines are built"
 ASSUMED_EXTENT = 32
 
 
-class TensorRTAdapter(OnnxAdapter):
+class TensorRTAdapter(TakesLibraries):
     """Builds TensorRT engines from ONNX models, and runs them where there is a GPU.
 
     Args:

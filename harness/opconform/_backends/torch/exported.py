@@ -10,6 +10,7 @@ import torch
 from opconform._backends.native import NativeLibrary
 from opconform._backends.onnx.interface import (
     Interface,
+    checker_problem,
     fed_inputs,
     interface_problem,
     numbered_axes,
@@ -55,7 +56,7 @@ def prepare(
         model = export(module, inputs, wanted, request.exporter, request.constant_folding)
     # The legacy exporter drops an input that it finds unused. The values show if it was not.
     wanted = replace(wanted, input_names=[n for n in wanted.input_names if n in fed_inputs(model)])
-    if problem := interface_problem(model, wanted):
+    if problem := checker_problem(model) or interface_problem(model, wanted):
         raise Violation(problem)
     if (fault := request.runtime_fault) and not any(n.domain for n in model.graph.node):
         return NotRun("unsupported", f"ONNX Runtime's own node is wrong here: {fault}")

@@ -13,7 +13,7 @@ from opconform._backends.onnx.interface import Interface
 from opconform._spec import Array
 from opconform._spec.torch_arrays import to_numpy, to_torch
 from opconform._torch_private import PlainDispatchMode, decomposition, tree_leaves
-from opconform._verdict import Move, Sketch, moved, reference_run, sketch
+from opconform._verdict import Steps
 
 from .settings import CallersSettings, declared_arithmetic
 
@@ -41,8 +41,8 @@ class TorchModel:
         device = next((str(x) for x in self._devices if str(x) != "cpu"), "cpu")
         self._settings, self._arithmetic = CallersSettings.of_this_thread(device), arithmetic
 
-    def run(self, inputs: Sequence[Array], move: Move | None = None) -> list[Array]:
-        returned = self._returned(inputs, move)
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        returned = self._returned(inputs)
         outputs = [leaf for leaf in tree_leaves(returned) if leaf is not None]
         if not outputs or not all(isinstance(x, torch.Tensor) for x in outputs):
             raise TypeError(f"it must return tensors, not {returned!r:.200}")
@@ -54,16 +54,16 @@ class TorchModel:
         items = returned.items() if isinstance(returned, Mapping) else ()
         return [key for key, value in items if value is not None]
 
-    def sketches(self, inputs: Sequence[Array]) -> dict[str, Sketch]:
-        """Of the inputs and the result of every step, by keys that `tensors` takes."""
-        found: dict[str, Sketch] = {}
-        self._watch(inputs, lambda key, x: found.update({key: sketch(to_numpy(x))}))
-        return found
+    def steps(self, inputs: Sequence[Array], steps: Steps) -> Steps:
+        """Adds the inputs and the result of every step, other than views of the weights."""
+        weights = {x.untyped_storage().data_ptr() for x in self._module.parameters()}
 
-    def tensors(self, inputs: Sequence[Array], keys: Sequence[str]) -> dict[str, Array]:
-        found: dict[str, Array] = {}
-        self._watch(inputs, lambda key, x: key in keys and found.update({key: to_numpy(x).copy()}))
-        return found
+        def see(key: str, x: torch.Tensor) -> None:
+            if x.is_floating_point() and x.untyped_storage().data_ptr() not in weights:
+                steps.add(key, to_numpy(x), str(x.dtype).removeprefix("torch."))
+
+        self._watch(inputs, see)
+        return steps
 
     def dtypes(self, inputs: Sequence[Array]) -> set[str]:
         """Those of the inputs and of every step."""
@@ -85,22 +85,15 @@ class TorchModel:
             model = export(self._module, self._tensors(inputs), wanted, exporter, fold, options)
         return model.SerializeToString()
 
-    def _returned(self, inputs: Sequence[Array], move: Move | None = None) -> Any:
-        with self._evaluating(), torch.no_grad(), reference_run("float64", move):
-            if move is None:
-                return self._settings.with_autocast(self._module)(*self._tensors(inputs))
-            weights = {
-                name: to_torch(moved(to_numpy(weight))).to(weight.device)
-                for name, weight in self._module.named_parameters()
-            }
-            arguments = self._tensors(list(map(moved, inputs)))
-            return torch.func.functional_call(self._module, weights, arguments)
+    def _returned(self, inputs: Sequence[Array]) -> Any:
+        with self._evaluating(), torch.no_grad():
+            return self._settings.with_autocast(self._module)(*self._tensors(inputs))
 
     def _watch(self, inputs: Sequence[Array], see: Callable[[str, torch.Tensor], object]) -> None:
         tensors, steps = self._tensors(inputs), _Steps(see)
         steps.show(tensors)
         with self._evaluating(), torch.no_grad(), sdpa_kernel(SDPBackend.MATH), steps:
-            self._module(*tensors)
+            self._settings.with_autocast(self._module)(*tensors)
 
     def _tensors(self, inputs: Sequence[Array]) -> tuple[torch.Tensor, ...]:
         return tuple(to_torch(x.copy()).to(device) for x, device in zip(inputs, self._devices))

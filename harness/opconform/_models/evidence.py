@@ -1,0 +1,93 @@
+"""What is known of a model on each case, whichever backend runs it."""
+
+import functools
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+
+from opconform._spec import Case, Precision, dtype_name
+from opconform._verdict import Steps
+
+from .graph import ModelGraph
+from .lowering import is_quantised, narrow_floats
+from .noise import SIXTEEN_BITS, Arithmetic
+from .parts import Parts
+from .remote import Remote
+from .source import Source
+
+
+@dataclass
+class Evidence:
+    """A model, what it is held against, and what their evaluations have shown.
+
+    Attributes:
+        own: The model's GraphReference.
+        reference: What gave the expected outputs, if that is another model, which has steps.
+        is_foreign: Whether the expected outputs come from anything but the graph itself.
+        is_export: Whether the model was not given as ONNX.
+    """
+
+    model: onnx.ModelProto
+    own: Remote
+    reference: Source | None
+    is_foreign: bool
+    is_export: bool
+    arithmetic: str
+
+    def __post_init__(self) -> None:
+        self.graph = functools.cache(self._graph)
+        self.narrow = functools.cache(self._narrow)
+        self.parts = functools.cache(self._parts)
+
+    def select(self, case: Case) -> list[bool]:
+        """Makes it the case that `own` works on. Gives the branches that it takes."""
+        taken: list[bool] = self.own.select(list(case.inputs.values()))
+        return taken
+
+    def _graph(self, case: Case) -> ModelGraph:
+        return ModelGraph(self.model, self.select(case))
+
+    def one_sided(self, cases: Sequence[Case]) -> dict[str, bool]:
+        """The branches that no case took, in words, and whether a flag chooses them."""
+        graphs, found = list(map(self.graph, cases)), {}
+        for graph in graphs:
+            for name, (is_true, is_flag) in graph.branches.items():
+                if all(x.branches.get(name, (is_true,))[0] == is_true for x in graphs):
+                    found[f"the {'else' if is_true else 'then'} branch of {name}"] = is_flag
+        return found
+
+    def _narrow(self, case: Case) -> frozenset[str]:
+        """The 16-bit dtypes that it may use. One that only a few nodes have must not excuse itself."""
+        assert case.stored is not None
+        graph = self.graph(case)
+        used = SIXTEEN_BITS.intersection(graph.dtypes.values())
+        if not self.is_foreign or self.arithmetic == "16bit_throughout":
+            return used
+        allowed = {dtype_name(x) for x in (*case.inputs.values(), *case.stored.results.values())}
+        if not (self.is_export or self.arithmetic == "float32"):
+            allowed |= narrow_floats(graph)
+        if self.reference and used - allowed:
+            allowed |= self.reference.dtypes(case.inputs)
+        return used & allowed
+
+    def lowerings(self, case: Case) -> list[str]:
+        """In which ways it is coarser than float32."""
+        return sorted(self.narrow(case)) + ["quantised"] * is_quantised(self.graph(case))
+
+    def arithmetic_of(self, case: Case, declared: Precision, is_converted: bool) -> Arithmetic:
+        return Arithmetic(case.dtype, declared, self.narrow(case), is_converted)
+
+    def _parts(self, case: Case, declared: Precision) -> Parts | None:
+        """The graph against the reference's steps, if it has any."""
+        assert case.stored is not None
+        if self.reference is None:
+            return None
+        arithmetic = self.arithmetic_of(case, declared, is_converted=True)
+        with tempfile.TemporaryDirectory() as folder:
+            theirs = self.reference.steps(case.inputs, Steps(Path(folder)))
+            self.select(case)
+            found: Parts = self.own.walk(theirs, case.stored.results, arithmetic)
+        return found

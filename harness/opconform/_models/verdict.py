@@ -1,0 +1,144 @@
+"""The verdict on one backend's outputs of a model: by its parts, and as a whole."""
+
+import functools
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from opconform._process import Raised, WorkerCrash
+from opconform._spec import Case, Precision, Result, Results, Verdict, precision
+from opconform._verdict import MOST_RUNS, Steps
+
+from .diagnosis import Diagnosis, Finding
+from .evidence import Evidence
+from .graph import name_of
+from .judging import Closeness, closeness, judge_by_size
+from .lowering import stray_node
+from .node_text import describe_node
+from .parts import Parts
+from .remote import Remote
+
+# As shares of a tensor's size: clipping that is worth a note, and that leaves little to judge.
+SOME_CLIPPING, MUCH_CLIPPING = 0.01, 0.3
+STRAY = "If that is meant, pass arithmetic='16bit_throughout'"
+
+
+@dataclass
+class ModelVerdict:
+    """Called as an operator's judge is. `runner` gives the backend's PartRunner."""
+
+    evidence: Evidence
+    runner: Callable[[], Remote]
+    is_onnx_runtime: bool
+    _closeness: dict[str, Closeness] = field(default_factory=dict)  # These two go by case.
+    _passed_parts: dict[str, list[Parts]] = field(default_factory=dict)
+    _lowerings: dict[str, None] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._runtimes_parts = functools.cache(self._parts_as_run)
+
+    def __call__(self, case: Case, got: Results, declared: Precision, most_runs: int) -> Verdict:
+        assert case.stored is not None
+        try:
+            return self._by_graph(case, case.stored.results, got, declared, most_runs)
+        except (WorkerCrash, Raised) as error:
+            verdict, self._closeness[case.name] = judge_by_size(case, got, declared)
+            note = f"the bound is only an estimate, since the graph failed to evaluate: {error}"
+            return replace(verdict, notes=(note,))
+
+    def _by_graph(
+        self, case: Case, expected: Results, got: Results, declared: Precision, most_runs: int
+    ) -> Verdict:
+        known, own = self.evidence, self.evidence.own
+        lowerings = known.lowerings(case)
+        has_shapes = all(got[name].shape == x.shape for name, x in expected.items())
+        parts = known.parts(case, declared) if has_shapes else None
+        as_run = self._runtimes_parts(case, declared) if lowerings and has_shapes else None
+        judged = [x for x in (parts, as_run) if x]
+        for found in (x for x in judged if x.fault):
+            assert found.fault is not None
+            return Verdict(found.fault.words, max(found.shares.values()), 1)
+        # Once the parts have shown the graph right, its own outputs give the narrower bound.
+        is_graph_right = not known.is_foreign or bool(lowerings and parts and parts.is_whole)
+        known.select(case)
+        arithmetic = known.arithmetic_of(case, declared, is_converted=not is_graph_right)
+        verdict, width = own.judge(
+            None if is_graph_right else expected, got, arithmetic, bool(lowerings), most_runs
+        )
+        clipping, clipper = max(((x, n) for n, x in own.clipping().items()), default=(0, ""))
+        clips = f"the quantiser {clipper} clips {clipping:.0%} of its input at its calibrated range"
+        if verdict.problem and (is_graph_right or clipping < SOME_CLIPPING):
+            return verdict  # type: ignore[no-any-return]
+        if verdict.problem or (known.is_foreign and clipping > MUCH_CLIPPING):
+            gap = f"{clips}, which is no rounding. Give inputs like those that it was calibrated on"
+            return Verdict(discriminating=False, gaps=(gap,))
+        self._closeness[case.name] = closeness(expected, got, width)
+        self._passed_parts[case.name] = judged
+        self._lowerings |= dict.fromkeys(lowerings)
+        is_told = verdict.discriminating or bool(is_graph_right and as_run and as_run.is_whole)
+        unjudged, is_all = (
+            ({}, False) if known.is_foreign or not self.is_onnx_runtime else own.unjudged()
+        )
+        verdict = replace(verdict, discriminating=is_told, unjudged=unjudged)
+        gap = "only the runtime under test can evaluate its nodes: give a reference"
+        return replace(verdict, notes=(clips,) * (clipping > SOME_CLIPPING), gaps=(gap,) * is_all)  # type: ignore[no-any-return]
+
+    def _parts_as_run(self, case: Case, declared: Precision) -> Parts | None:
+        """Each node against the backend's own tensors. None if it cannot show those."""
+        own = self.evidence.own
+        arithmetic = self.evidence.arithmetic_of(case, declared, is_converted=False)
+        self.evidence.select(case)
+        model, dtypes = own.showing_its_steps()
+        with tempfile.TemporaryDirectory() as folder:
+            try:
+                shown = self.runner().steps(model, case.inputs, dtypes, Steps(Path(folder)))
+            except (WorkerCrash, Raised):
+                return None
+            return shown and own.walk(*shown, arithmetic)  # type: ignore[no-any-return]
+
+    def finding(self, case: Case) -> Finding:
+        """Of a case that has failed."""
+        assert case.stored is not None
+        known = self.evidence
+        declared, graph = precision(known.arithmetic, case.dtype), known.graph(case)
+        whose = "the export" if known.is_export else "the graph"
+        parts, is_lowered = known.parts(case, declared), bool(known.lowerings(case))
+        diagnosis = Diagnosis(
+            graph, known.own, known.arithmetic_of(case, declared, False), is_lowered
+        )
+        outputs = dict(zip(graph.outputs, known.own.run(list(case.inputs.values()))))
+        if parts and parts.fault:
+            return diagnosis.of_the_graph(parts, whose)
+        if stray := stray_node(graph, known.narrow(case)):
+            node, dtype = stray
+            other = "the module" if known.is_export else "the rest of it"
+            lines = [
+                f"{whose} computes in {dtype} and {other} does not, from {describe_node(node)}",
+                STRAY,
+            ]
+            return Finding(lines, name_of(node), blames_the_graph=True)
+        if known.is_foreign and not (parts and parts.is_whole):
+            arithmetic = known.arithmetic_of(case, declared, is_converted=True)
+            if known.own.judge(case.stored.results, outputs, arithmetic, is_lowered, MOST_RUNS)[
+                0
+            ].problem:
+                return diagnosis.of_the_graph(parts, whose)
+        return diagnosis.of_the_runtime(self.runner(), self.is_onnx_runtime)
+
+    def account_for(self, result: Result) -> None:
+        """Adds what a pass rests on."""
+        if found := list(self._closeness.values()):
+            error, width = max(x.error for x in found), max(x.width for x in found)
+            undecided = result.undecided / max(result.elements, 1)
+            result.notes.append(
+                f"the largest error is {error:.2g}, the bound {width:.2g} times the outputs' size, "
+                f"and {undecided:.1%} of them are undecided"
+            )
+        if judged := [x for parts in self._passed_parts.values() for x in parts]:
+            count, widest = sum(x.count for x in judged), max(x.widest for x in judged)
+            result.notes.append(
+                f"{count} parts were judged alone, each within {widest:.2g} times its size"
+            )
+        if self._lowerings:
+            result.notes.append(f"it was judged as a {' and '.join(self._lowerings)} model")
