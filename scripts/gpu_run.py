@@ -122,7 +122,7 @@ class Run:
         self.execute(self.pytest("full", ["gpu/test_large_tensors.py"], 0), log)
 
     def benchmark(self, log: Path) -> None:
-        command = [self.python("full"), ROOT / "benchmarks" / "kernels.py", "--seconds=0.2"]
+        command = [self.python("full"), ROOT / "benchmarks" / "kernel_times.py", "--seconds=0.2"]
         self.execute([*command, f"--device={self.device}", *["nms"] * self.options.rehearse], log)
 
     def conformance(self, archive: Path, profile: str, with_tensorrt: bool) -> None:

@@ -73,12 +73,12 @@ def check_model(
     )
     given = None if callable(model) else arguments.read_model(model)
     name = given.graph.name if given else getattr(model, "__name__", type(model).__name__)
-    name = os.path.basename(model) if isinstance(model, str | os.PathLike) else name
+    name = Path(model).name if isinstance(model, str | os.PathLike) else name
     surroundings = SURROUNDINGS.get() or Surroundings()
 
     def reported(results: list[Result], notes: Sequence[str] = (), ran: bool = True) -> Report:
         surroundings.reports.append(Report(results, notes, [x.name for x in chosen if ran]))
-        return surroundings.reports[-1]  # type: ignore[no-any-return]
+        return surroundings.reports[-1]
 
     def unsupported(reason: str) -> Report:
         results = (Result(name, x.name, "float32", "export") for x in chosen)

@@ -19,9 +19,8 @@ def _check_samples(
     file: Path, samples: Callable[[], Sequence[Sample]], **keywords: Any
 ) -> Iterator[Report]:
     """A reference takes the place of the outputs that a sample has."""
-    for inputs, expected in (
-        [({}, None)] if why_not_judged(read_model(file, weights=False)) else samples()
-    ):
+    is_readable = not why_not_judged(read_model(file, weights=False))
+    for inputs, expected in samples() if is_readable else [Sample({})]:
         expected = expected if keywords.get("reference") is None else None
         yield check_model(file, inputs, expected=expected, **keywords)
 

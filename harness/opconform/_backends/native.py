@@ -5,6 +5,7 @@ import functools
 import itertools
 import json
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -206,7 +207,8 @@ def node_inputs(inputs: Sequence[Any], filler: Callable[[], Any]) -> tuple[list[
 
 def native_libraries(model: bytes) -> list[NativeLibrary]:
     """Those whose nodes a serialised ONNX model names."""
-    used = (library for op, library in native_kernels() if node_type(op.name).encode() in model)
+    named = b" ".join(re.findall(rb"Opconform\w+", model))  # It may be gigabytes long.
+    used = (library for op, library in native_kernels() if node_type(op.name).encode() in named)
     return list(dict.fromkeys(used))
 
 

@@ -97,14 +97,14 @@ def read_backends(
         if not isinstance(backend.adapter, OnnxAdapter):
             raise UsageError(f"the adapter of {backend.name} is not an OnnxAdapter")
         found.append(backend)
-    if libraries:
-        takers = [x for x in found if isinstance(x.adapter, TakesLibraries)]
-        if not takers:
-            raise UsageError("libraries need the backend onnxruntime or tensorrt")
-        found = [
-            replace(x, adapter=x.adapter.with_libraries(libraries)) if x in takers else x
-            for x in found
-        ]  # type: ignore[attr-defined]
+    if libraries and not any(isinstance(x.adapter, TakesLibraries) for x in found):
+        raise UsageError("libraries need the backend onnxruntime or tensorrt")
+    found = [
+        replace(x, adapter=x.adapter.with_libraries(libraries))
+        if libraries and isinstance(x.adapter, TakesLibraries)
+        else x
+        for x in found
+    ]
     if providers is None and options is None:
         return found
     adapters = {b.name: b.adapter for b in found if type(b.adapter) is OnnxRuntimeAdapter}
@@ -206,5 +206,6 @@ def why_not_judged(model: onnx.ModelProto) -> str | None:
         if code := value.type.tensor_type.elem_type:
             dtype = onnx.helper.tensor_dtype_to_np_dtype(code)
             if dtype.kind not in "biuf" and code not in ONNX_DTYPES:
-                return f"{value.name} holds {onnx.TensorProto.DataType.Name(code).lower()} values, which are not judged"
+                name = onnx.TensorProto.DataType.Name(code).lower()
+                return f"{value.name} holds {name} values, which are not judged"
     return None

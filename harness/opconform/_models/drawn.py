@@ -16,7 +16,7 @@ from opconform._spec.limits import TENSOR_ELEMENTS
 USUAL_EXTENTS = (2, 32)  # Of a dynamic first axis, and of any other.
 SYMBOL = r"[^\W\d][\w.:]*"
 SUM = re.compile(rf"\s*(\d+|{SYMBOL})(\s*[-+*]\s*(\d+|{SYMBOL}))+\s*")
-NOT_VARIED = "{0} was never other than {1}, since the reference took no other: if that is meant, pass --dim {0}={1}"
+NOT_VARIED = "the reference took no {0} other than {1}. If that is meant, pass --dim {0}={1}"
 
 Sizes = Mapping[str, int]
 Takes = Callable[[Results], bool]
@@ -72,7 +72,7 @@ class Drawer:
         self.first = self._at(self._usual)
 
     def draw(self, takes: Takes) -> list[str]:
-        """`takes` keeps the inputs that are valid. Gives the axes that kept one extent, in words."""
+        """`takes` keeps the inputs that are valid. Gives the axes that never varied, in words."""
         usual, empty = self._usual, dict.fromkeys(self._caches, 0)
         starts = [usual, usual | empty, *(usual | {x: 1} for x in usual)]
 
@@ -95,10 +95,8 @@ class Drawer:
         # Together first, since axes with no label may have to agree.
         for names in (list(usual), *([x] for x in usual)):
             if any(len({sizes[x] for sizes, _ in found}) == 1 for x in names):
-                changes = (lambda n: n // 2 + 1 + (n < 3), lambda n: 2 * n, lambda n: n // 2 or 3)
-                found += first_taken(
-                    at(*({**base, **{x: f(base[x]) for x in names}} for f in changes))
-                )  # type: ignore[no-untyped-call]
+                options = zip(*(_other_extents(base[x]) for x in names))
+                found += first_taken(at(*({**base, **dict(zip(names, x))} for x in options)))
         kept = [x for x in usual if len({sizes[x] for sizes, _ in found}) == 1]
         return [NOT_VARIED.format(x, base[x]) for x in kept]
 
@@ -119,6 +117,11 @@ class Drawer:
                 value.name, np.zeros(whole, dtype), min(rows, default=2), rng
             )
         return inputs
+
+
+def _other_extents(extent: int) -> tuple[int, ...]:
+    """An odd one first, and then those that keep a multiple of a patch or a stride."""
+    return extent // 2 + 1 + (extent < 3), 2 * extent, extent // 2 or 3
 
 
 def _extent(label: int | str, sizes: Sizes) -> int:

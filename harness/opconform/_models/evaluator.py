@@ -24,7 +24,7 @@ Watcher = Callable[[int, dict[str, Any]], Values | None]
 class Evaluator:
     """Runs a whole graph, or some of its nodes."""
 
-    def __init__(self, graph: ModelGraph, libraries: Sequence[Path], weights: Values = {}) -> None:
+    def __init__(self, graph: ModelGraph, libraries: Sequence[Path], weights: Values) -> None:
         """`weights` are those that have been read already."""
         self.graph = graph
         self.weights = {
@@ -71,7 +71,9 @@ class Evaluator:
             if noise:
                 change = functools.partial(noise.on_output, node, operands, dtype=self.dtypes[name])
                 if noise.arithmetic.is_converted and self._reads_a_table(node):
-                    change = functools.partial(noise.on_stored, dtype=self.dtypes[node.input[0]])
+                    change = functools.partial(
+                        noise.on_stored, dtype=self.dtypes[node.input[0]], may_be_flushed=True
+                    )
                 results[name] = each_float(value, change)
         return results
 
@@ -106,7 +108,7 @@ class Evaluator:
         return takes_floats and (gives_others or node.op_type in STEPWISE)
 
     def computing_nodes(self) -> list[tuple[str, bool]]:
-        """The type of each, and whether it was evaluated apart from any runtime. Known after a run."""
+        """The type of each, and whether no runtime evaluated it. Known after a run."""
         return [
             (node.op_type, bool(runner.way and runner.way.is_independent))
             for node, runner in zip(self.graph.nodes, self._runners)

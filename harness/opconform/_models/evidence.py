@@ -60,7 +60,7 @@ class Evidence:
         return found
 
     def _narrow(self, case: Case) -> frozenset[str]:
-        """The 16-bit dtypes that it may use. One that only a few nodes have must not excuse itself."""
+        """The 16-bit dtypes that it may use. A few stray nodes must not excuse themselves."""
         assert case.stored is not None
         graph = self.graph(case)
         used = SIXTEEN_BITS.intersection(graph.dtypes.values())

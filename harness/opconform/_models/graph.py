@@ -1,5 +1,6 @@
 """An ONNX model as a list of nodes, from which parts can be cut."""
 
+import graphlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -39,6 +40,20 @@ def _is_tensor_constant(node: NodeProto) -> bool:
     return node.op_type == "Constant" and node.attribute[0].name == "value"
 
 
+def _in_order(nodes: Sequence[NodeProto]) -> list[NodeProto]:
+    """Each after those that it reads, and otherwise as given. Converters append their casts."""
+    makers = {name: index for index, node in enumerate(nodes) for name in writes(node)}
+    sorter = graphlib.TopologicalSorter(
+        {i: [makers[x] for x in reads(node) if x in makers] for i, node in enumerate(nodes)}
+    )
+    sorter.prepare()
+    ordered, ready = [], list[int]()
+    while ready := sorted([*ready, *sorter.get_ready()]):
+        ordered.append(nodes[index := ready.pop(0)])
+        sorter.done(index)
+    return ordered
+
+
 def _branches(node: NodeProto) -> dict[bool, onnx.GraphProto]:
     return {x.name == "then_branch": x.g for x in node.attribute}
 
@@ -76,7 +91,9 @@ class ModelGraph:
     def _insert(self, at: int, graph: onnx.GraphProto) -> None:
         self.stored |= {x.name: x for x in graph.initializer}
         self.stored |= {x.output[0]: x.attribute[0].t for x in graph.node if _is_tensor_constant(x)}
-        self.nodes[at:at] = [node for node in graph.node if not _is_tensor_constant(node)]
+        self.nodes[at:at] = _in_order(
+            [node for node in graph.node if not _is_tensor_constant(node)]
+        )
         self.nodes = [self.nodes[index] for index in self.needed_for(self.outputs)]
 
     @property

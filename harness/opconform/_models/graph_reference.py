@@ -82,7 +82,8 @@ class GraphReference:
         is_all = bool(kinds) and not any(is_independent for _, is_independent in nodes)
         return {f"the node type {x}": "only ONNX Runtime can evaluate it" for x in kinds}, is_all
 
-    def clipping(self) -> dict[str, float]:
+    def clipping(self) -> dict[int, float]:
+        assert self._whole.exact
         return self._whole.clipping
 
     def judge(self, expected: Results | None, got: Results, *rest: Any) -> tuple[Verdict, float]:

@@ -17,7 +17,7 @@ from opconform._verdict.compare import guess_terms
 from opconform._verdict.neighbours import magnitude
 
 from .evaluator import Evaluator, are_same_decisions
-from .graph import Values, name_of
+from .graph import Values
 from .lowering import calibrated_range
 from .node_runner import CannotEvaluate
 from .noise import Arithmetic, Noise
@@ -27,7 +27,7 @@ RUNS = (4, 8, 32)
 PLAINLY_WRONG, PLAIN_SHARE = {4: 5, 8: 2, 32: 1}, 0.02
 DECISION_REACH = 4
 LOWERED_LIMITS = {"error_limit": 8, "rms_limit": 2}  # Their errors are known, and need less room.
-PAST_ANY_ESTIMATE = 100
+PAST_ANY_ESTIMATE = 0.3  # An error of this share of an output's largest element.
 
 
 class Closeness(NamedTuple):
@@ -46,9 +46,7 @@ class PartRuns:
         self._evaluator, self._part, self._feeds = evaluator, part, feeds
         self.run = functools.partial(evaluator.run, part, feeds, outputs)
         self._decisions: dict[int, Values] = {}
-        self.clipping: dict[
-            str, float
-        ] = {}  # By quantiser, the share of its input that it cuts off.
+        self.clipping: dict[int, float] = {}  # By quantiser: the share of its input that is cut.
         self.sizes: dict[str, int] = {}
         self.noisy = functools.cache(self._noisy)
         self.decided_otherwise = functools.cache(self._decided_otherwise)
@@ -66,7 +64,7 @@ class PartRuns:
                 known = seen | self._evaluator.weights
                 x = widen(known[node.input[0]])
                 cut = magnitude(x - x.clip(*calibrated_range(node, known, x)))
-                self.clipping[name_of(node)] = _rms(cut) / (_rms(magnitude(x)) or 1)
+                self.clipping[index] = _rms(cut) / (_rms(magnitude(x)) or 1)
 
         return self.run(watch=watch)
 
@@ -158,7 +156,14 @@ def judge_by_size(case: Case, got: Results, precision: Precision) -> tuple[Verdi
     verdict = compare(expectation := Expectation(tensors), _NoEvidence(), got, 0)
     if not verdict.problem:
         return verdict, closeness(case.stored.results, got, _width(expectation, got))
-    if verdict.wrong_tensor and verdict.worst_share < PAST_ANY_ESTIMATE:
+    if (
+        (name := verdict.wrong_tensor)
+        and is_float(want := case.stored.results[name])
+        and (
+            np.abs(widen(got[name]) - widen(want)).max()
+            < PAST_ANY_ESTIMATE * magnitude(widen(want)).max()
+        )
+    ):
         gap = f"it exceeds a bound that is only an estimate: pass `atol`. {verdict.problem}"
         verdict = Verdict(discriminating=False, gaps=(gap,))
     return verdict, Closeness(0, 0)

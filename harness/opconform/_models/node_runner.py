@@ -15,7 +15,7 @@ from opconform._backends.onnxruntime.sessions import open_session
 from opconform._spec.dtypes import FLOATS, ONNX_CODES, ONNX_DTYPES, numpy_dtype
 
 from .graph import ModelGraph, Values, name_of
-from .node_kinds import LOOPED
+from .node_kinds import LOOPED, MOVING
 
 AS_WRITTEN = None
 LARGEST_LOOPED = 2**14  # The elements that onnx.reference gets where it takes them one by one.
@@ -76,14 +76,14 @@ class NodeRunner:
                 inputs[name], lambda x: np.asarray(x, numpy_dtype(way.width or dtypes[name]))
             )
 
-        is_one_table = way.is_independent and self._node.op_type == "Gather"  # Too large to copy.
-        return inputs if is_one_table else {name: stored(name) for name in inputs}
+        is_moved = way.is_independent and self._node.op_type in MOVING - {"Concat"}
+        return inputs if is_moved else {name: stored(name) for name in inputs}
 
     def _opened(self, way: Way) -> Callable[[Values], list[Any]]:
         node = _widened(self._node, way.width)
         if way.is_independent:
             return StandardNode(node, self._opsets)
-        sessions = []
+        sessions: list[Any] = []
 
         def run(feeds: Values) -> list[Any]:
             if not sessions:

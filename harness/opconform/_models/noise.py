@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 from onnx import NodeProto
 
@@ -11,7 +12,7 @@ from opconform._backends.onnx.standard_node import STANDARD_DOMAINS
 from opconform._spec import Array, Precision, precision
 from opconform._spec.dtypes import cast, dtype_name, finfo, is_float, unit_roundoff
 
-from .node_kinds import BOUNDED, GATED, QUANTISED_INPUTS, SELF_QUANTISING, SIMPLE
+from .node_kinds import BOUNDED, GATED, MOVING, QUANTISED_INPUTS, SELF_QUANTISING, SIMPLE
 
 SIXTEEN_BITS = frozenset(("float16", "bfloat16"))
 TERMS_PER_ROUNDING = 64  # A kernel's sum of this many is off by about one rounding of its result.
@@ -51,20 +52,23 @@ class Noise:
         """In a sum of products, the errors of the other factor stand for those of the weights."""
         if node.op_type not in ("Add", "Sub", "Mul", "Div"):
             return x
-        return self.on_stored(x, dtype)
+        return self.on_stored(x, dtype, may_be_flushed=True)
 
-    def on_stored(self, x: Array, dtype: str) -> Array:
-        """For a value that has been rounded to this dtype, perhaps to 0."""
+    def on_stored(self, x: Array, dtype: str, may_be_flushed: bool = False) -> Array:
+        """For values that were rounded to this dtype. Whole numbers stay, as a mask's must."""
         dtype, x = self._allowed(dtype), np.asarray(x, np.float64)
-        least = float(finfo(dtype).smallest_subnormal)
-        return self._moved(x, np.abs(x) * unit_roundoff(dtype) + least)
+        sizes = np.abs(x) * unit_roundoff(dtype) + float(finfo(dtype).smallest_subnormal)
+        return self._moved(x, sizes * ((x != np.rint(x)) | (may_be_flushed & (x == 0))))
 
     def on_quantised(self, node: NodeProto, position: int, x: Array) -> Array:
         """Up to half a step, for an input that holds quantised values."""
         if position not in QUANTISED_INPUTS.get(node.op_type, ()) or is_float(x):
             return x
         if "float" in dtype_name(x):
-            return self.on_stored(x.astype(np.float64), dtype_name(x))
+            return self._moved(
+                x.astype(np.float64),
+                np.abs(x.astype(np.float64)) * ml_dtypes.finfo(x.dtype).eps / 4,
+            )
         if node.domain in STANDARD_DOMAINS or node.op_type == "DequantizeLinear":
             return np.asarray(x.astype(np.float32) + self._half_steps(x.shape))
         # A runtime's own node takes only whole steps, so a few values move by one.
@@ -75,6 +79,8 @@ class Noise:
 
     def on_output(self, node: NodeProto, operands: Sequence[Any], y: Array, dtype: str) -> Array:
         """Rounded to its dtype, so that a later step which is exact stays so."""
+        if node.op_type in MOVING:
+            return y
         rounded, kind = cast(y, dtype := self._allowed(dtype)), node.op_type
         if kind in SIMPLE and (y.dtype == rounded.dtype or (is_exact := rounded == y).all()):
             return rounded

@@ -18,7 +18,7 @@ from opconform._verdict import Steps, sketch
 from .evaluator import Evaluator
 from .graph import reads
 from .lowering import calibrated_range
-from .node_kinds import CONVERTING, MOVING, SIMPLE, has_weights
+from .node_kinds import CONVERTING, MOVING, QUANTISED_INPUTS, SIMPLE, has_weights
 from .node_runner import CannotEvaluate
 from .noise import Arithmetic, Noise
 
@@ -27,6 +27,7 @@ FINE_LIMIT, COARSE_LIMIT, COARSE_FROM = 12, 3, 1e-4
 NEAR_SHARE = 0.3  # Of its size: a tensor that is this close is what it was meant to be.
 # A scale or a bias that was moved spoils the tensors of two sums at most, before it is made up for.
 MISSES = 3
+MOST_QUANTISED = 0.5  # Of its size: no quantiser's steps excuse a larger error.
 MASKED = -5000  # Converters write a mask as -inf, as the lowest float, or as -1e4.
 
 
@@ -47,6 +48,7 @@ class Lineage(NamedTuple):
     misses: int = 0  # Of sums and functions, each after the other.
     has_sum: bool = False  # Since the last miss.
     may_jump: bool = False
+    is_quantised: bool = False
 
 
 @dataclass
@@ -82,7 +84,7 @@ class Walk:
     """Runs a graph once exactly and a few times with errors, node by node and side by side."""
 
     def __init__(self, evaluator: Evaluator, theirs: Steps, arithmetic: Arithmetic) -> None:
-        """Unless the weights are converted, `theirs` are the same graph's, and names are certain."""
+        """Unless the weights are converted, `theirs` are this graph's, so names are certain."""
         self._evaluator, self._graph, self._theirs = evaluator, evaluator.graph, theirs
         self._by_name = not arithmetic.is_converted
         runs = 2 if sum(x.size for x in theirs.sketches) > 2**16 else 8
@@ -141,6 +143,7 @@ class Walk:
             max((x.misses for x in before), default=0),
             node.op_type not in SIMPLE or any(x.has_sum for x in before),
             self._evaluator.decides(index) or any(x.may_jump for x in before),
+            node.op_type in QUANTISED_INPUTS or any(x.is_quantised for x in before),
         )
         if (
             expected is None
@@ -151,9 +154,13 @@ class Walk:
             return Lineage()
         if self._evaluator.dtypes[name] not in FLOATS or not getattr(value, "size", 0):
             return own
+        # A layer that does nothing must not pass for the one before it.
+        may_repeat = node.op_type in CONVERTING and not own.miss
         first: tuple[Distance, Array] | None = None
-        for key, twin, is_meant in self._candidates(name, node.op_type, value, expected):
+        for key, twin, is_meant in self._candidates(name, may_repeat, value, expected):
             found = self._distance(name, self._as_clipped(index, twin))
+            if own.is_quantised and found.width > MOST_QUANTISED:
+                found = found._replace(share=found.relative / MOST_QUANTISED, width=MOST_QUANTISED)
             self._parts.shares[index] = min(found.share, self._parts.shares.get(index, np.inf))
             if found.share <= 1 and found.width < 1:
                 self._take(name, key, twin, found)
@@ -166,7 +173,7 @@ class Walk:
         count = own.misses + (own.has_sum or self._by_name)
         return own._replace(miss=miss, misses=count, has_sum=False)
 
-    def _candidates(self, name: str, kind: str, value: Array, expected: Array | None) -> Any:
+    def _candidates(self, name: str, may_repeat: bool, value: Array, expected: Array | None) -> Any:
         """Each with its key, and whether it is known to be what the tensor is meant to be."""
         theirs, namesake = self._theirs, self._theirs.keys.get(name)
         if expected is not None:
@@ -176,11 +183,10 @@ class Walk:
             yield namesake, theirs.tensor(namesake, value.shape), True
         if self._by_name or (own := sketch(value)).is_uniform:
             return
-        # A layer that does nothing must not pass for the one before it.
         keys = [
             key
             for key, other in enumerate(theirs.sketches)
-            if other.size == own.size and (kind in CONVERTING or key not in self._taken)
+            if other.size == own.size and (may_repeat or key not in self._taken)
         ]
         nearest = min(keys, key=lambda key: own.distance(theirs.sketches[key]), default=None)
         if nearest not in (None, namesake):
@@ -234,7 +240,7 @@ class Walk:
         worst = np.unravel_index(ratios.argmax(), own.shape)
         words = (
             f"{name}{[int(i) for i in worst]}: got {own[worst]:.9g}, expected {twin[worst]:.9g} "
-            f"(its errors are {share:.3g} times their bound, in the root mean square)"
+            f"(the tensor is off by {relative:.2g} times its size)"
         )
         return Distance(share, limit * noise, relative, words)
 

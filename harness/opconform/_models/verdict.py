@@ -1,6 +1,7 @@
 """The verdict on one backend's outputs of a model: by its parts, and as a whole."""
 
 import functools
+import math
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -56,33 +57,39 @@ class ModelVerdict:
         parts = known.parts(case, declared) if has_shapes else None
         as_run = self._runtimes_parts(case, declared) if lowerings and has_shapes else None
         judged = [x for x in (parts, as_run) if x]
-        for found in (x for x in judged if x.fault):
-            assert found.fault is not None
-            return Verdict(found.fault.words, max(found.shares.values()), 1)
+        known.select(case)
+        clipping: dict[int, float] = own.clipping() if "quantised" in lowerings else {}
+        # What lies behind a quantiser that clips much says nothing of the graph.
+        spoilt = min((i for i, x in clipping.items() if x > MUCH_CLIPPING), default=math.inf)
+        for found in judged:
+            if found.fault and (found is as_run or max(found.fault.nodes) < spoilt):
+                return Verdict(found.fault.words, max(found.shares.values()), 1)
         # Once the parts have shown the graph right, its own outputs give the narrower bound.
         is_graph_right = not known.is_foreign or bool(lowerings and parts and parts.is_whole)
-        known.select(case)
         arithmetic = known.arithmetic_of(case, declared, is_converted=not is_graph_right)
         verdict, width = own.judge(
             None if is_graph_right else expected, got, arithmetic, bool(lowerings), most_runs
         )
-        clipping, clipper = max(((x, n) for n, x in own.clipping().items()), default=(0, ""))
-        clips = f"the quantiser {clipper} clips {clipping:.0%} of its input at its calibrated range"
-        if verdict.problem and (is_graph_right or clipping < SOME_CLIPPING):
-            return verdict  # type: ignore[no-any-return]
-        if verdict.problem or (known.is_foreign and clipping > MUCH_CLIPPING):
+        most, at = max(((x, i) for i, x in clipping.items()), default=(0, 0))
+        clipper = name_of(known.graph(case).nodes[at]) if most else ""
+        clips = f"the quantiser {clipper} clips {most:.0%} of its input at its calibrated range"
+        if verdict.problem and (is_graph_right or most < SOME_CLIPPING):
+            return verdict
+        if verdict.problem or (known.is_foreign and most > MUCH_CLIPPING):
             gap = f"{clips}, which is no rounding. Give inputs like those that it was calibrated on"
             return Verdict(discriminating=False, gaps=(gap,))
         self._closeness[case.name] = closeness(expected, got, width)
         self._passed_parts[case.name] = judged
         self._lowerings |= dict.fromkeys(lowerings)
-        is_told = verdict.discriminating or bool(is_graph_right and as_run and as_run.is_whole)
+        is_told = (verdict.discriminating and not (lowerings and width >= 1)) or bool(
+            is_graph_right and as_run and as_run.is_whole
+        )
         unjudged, is_all = (
             ({}, False) if known.is_foreign or not self.is_onnx_runtime else own.unjudged()
         )
         verdict = replace(verdict, discriminating=is_told, unjudged=unjudged)
         gap = "only the runtime under test can evaluate its nodes: give a reference"
-        return replace(verdict, notes=(clips,) * (clipping > SOME_CLIPPING), gaps=(gap,) * is_all)  # type: ignore[no-any-return]
+        return replace(verdict, notes=(clips,) * (most > SOME_CLIPPING), gaps=(gap,) * is_all)
 
     def _parts_as_run(self, case: Case, declared: Precision) -> Parts | None:
         """Each node against the backend's own tensors. None if it cannot show those."""
@@ -95,7 +102,7 @@ class ModelVerdict:
                 shown = self.runner().steps(model, case.inputs, dtypes, Steps(Path(folder)))
             except (WorkerCrash, Raised):
                 return None
-            return shown and own.walk(*shown, arithmetic)  # type: ignore[no-any-return]
+            return shown and own.walk(*shown, arithmetic)
 
     def finding(self, case: Case) -> Finding:
         """Of a case that has failed."""

@@ -31,7 +31,7 @@ def fed_inputs(model: onnx.ModelProto) -> list[str]:
 
 
 def checker_problem(model: onnx.ModelProto) -> str | None:
-    """For an export. Runtimes take files that it rejects, such as those that they have optimised."""
+    """For an export. Runtimes take files that it rejects, such as their optimised ones."""
     try:
         onnx.checker.check_model(model, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
