@@ -14,6 +14,7 @@ _EXPORTS = {
     "_api.suite": "suite",
     "_backends.native": "NativeLibrary",
     "_backends.onnx": "Graph OnnxAdapter",
+    "_backends.onnx.node": "Node",
     "_backends.onnxruntime.adapter": "OnnxRuntimeAdapter",
     "_backends.tensorrt.adapter": "TensorRTAdapter",
     "_cases.draw": "Draw",
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from ._backends.native import NativeLibrary as NativeLibrary
     from ._backends.onnx.adapter import OnnxAdapter as OnnxAdapter
     from ._backends.onnx.graph import Graph as Graph
+    from ._backends.onnx.node import Node as Node
     from ._backends.onnxruntime.adapter import OnnxRuntimeAdapter as OnnxRuntimeAdapter
     from ._backends.tensorrt.adapter import TensorRTAdapter as TensorRTAdapter
     from ._cases.draw import Draw as Draw

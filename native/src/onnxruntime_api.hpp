@@ -37,6 +37,7 @@ struct ApiBase {
   X(KernelContext_GetOutput, 91, Status(void*, size_t, const int64_t*, size_t, void**))  \
   X(ReleaseStatus, 93, void(Status))                                                     \
   X(ReleaseTensorTypeAndShapeInfo, 99, void(void*))                                      \
+  X(AddSessionConfigEntry, 130, Status(void*, const char*, const char*))                 \
   X(HasSessionConfigEntry, 237, Status(const void*, const char*, int*))                  \
   X(GetSessionConfigEntry, 238, Status(const void*, const char*, char*, size_t*))
 

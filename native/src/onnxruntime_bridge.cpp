@@ -6,9 +6,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <deque>
-#include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -202,35 +200,41 @@ Node make_node(const char* name) {
   return node;
 }
 
-// Each node on offer adds to the time and memory of every session, so a session that runs one
-// operator may name it. Empty stands for all.
-std::string wanted_operator(const ort::Functions& api, const void* options) {
-  const char* key = "opconform.operator";
+// Empty if it is not set.
+std::string config_entry(const ort::Functions& api, const void* options, const char* key) {
   int is_set = 0;
   check(api.HasSessionConfigEntry(options, key, &is_set));
   if (!is_set) return "";
   size_t size = 0;
   check(api.GetSessionConfigEntry(options, key, nullptr, &size));
-  std::vector<char> name(size);
-  check(api.GetSessionConfigEntry(options, key, name.data(), &size));
-  return name.data();
+  std::vector<char> value(size);
+  check(api.GetSessionConfigEntry(options, key, value.data(), &size));
+  return value.data();
 }
 
-// ONNX Runtime keeps pointers to the domain and its nodes, so they are made once and never freed.
-void* domain_of(const ort::Functions& api, const std::string& wanted) {
-  static std::mutex mutex;
-  static std::deque<Node> nodes;
-  static std::map<std::string, void*> domains;
-  const std::lock_guard<std::mutex> lock(mutex);
-  if (domains.count(wanted)) return domains[wanted];
+// A session takes a domain only once, so the first library leaves its address for the others.
+// ONNX Runtime keeps that pointer, so the domain is never freed.
+void* domain_of(const ort::Functions& api, void* options) {
+  const char* key = "opconform.domain";
+  const std::string address = config_entry(api, options, key);
+  if (!address.empty()) return reinterpret_cast<void*>(std::stoull(address));
   void* domain = nullptr;
   check(api.CreateCustomOpDomain("opconform", &domain));
-  for (int32_t i = 0; const OpconformOperator* op = opconform_operator(i); ++i) {
-    if (!wanted.empty() && op->name != wanted && op->name != wanted + "_grad") continue;
-    nodes.push_back(make_node(op->name));
-    check(api.CustomOpDomain_Add(domain, static_cast<ort::CustomOp*>(&nodes.back())));
-  }
-  return domains[wanted] = domain;
+  check(api.AddCustomOpDomain(options, domain));
+  const std::string text = std::to_string(reinterpret_cast<uintptr_t>(domain));
+  check(api.AddSessionConfigEntry(options, key, text.c_str()));
+  return domain;
+}
+
+const std::deque<Node>& all_nodes() {
+  static const auto* nodes = [] {
+    auto* made = new std::deque<Node>;
+    for (int32_t i = 0; const OpconformOperator* op = opconform_operator(i); ++i) {
+      made->push_back(make_node(op->name));
+    }
+    return made;
+  }();
+  return *nodes;
 }
 
 }  // namespace
@@ -238,6 +242,13 @@ void* domain_of(const ort::Functions& api, const std::string& wanted) {
 extern "C" OPCONFORM_EXPORT ort::Status RegisterCustomOps(void* options, const ort::ApiBase* base) {
   const ort::Functions api{base->GetApi(ort::kApiVersion)};
   return guarded(api, [&] {
-    check(api.AddCustomOpDomain(options, domain_of(api, wanted_operator(api, options))));
+    // Each node on offer adds to the time and memory of every session, so a session that runs one
+    // operator may name it.
+    const std::string wanted = config_entry(api, options, "opconform.operator");
+    void* domain = domain_of(api, options);
+    for (const Node& node : all_nodes()) {
+      if (!wanted.empty() && node.name != wanted && node.name != wanted + "_grad") continue;
+      check(api.CustomOpDomain_Add(domain, static_cast<const ort::CustomOp*>(&node)));
+    }
   });
 }

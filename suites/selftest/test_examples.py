@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -89,3 +90,28 @@ def test_the_openvino_backend_is_found_by_its_entry_point(project, tmp_path):
 def test_the_triton_kernel_passes_and_its_fault_is_found(project):
     pytest.importorskip("triton")
     assert "2 passed" in run(project("triton_kernel"), "pytest", "--conform-profile=quick")
+
+
+def test_an_existing_operator_is_checked_and_a_fault_in_each_kernel_is_caught(project):
+    if not (headers := os.environ.get("ONNXRUNTIME_INCLUDE")):
+        pytest.skip("ONNXRUNTIME_INCLUDE does not name the folder of ONNX Runtime's headers")
+    folder = project("existing_operator")
+    build = "c++", "-std=c++17", "-shared", "-fPIC", "-I", headers, "acme.cpp", "-o", "libacme.so"
+    assert len((folder / "test_acme.py").read_text().splitlines()) < 10
+    run(folder, *build)
+    found = statuses(folder, "-k", "acme")
+    for check in ("values", "memory", "reuse", "deployed"):
+        assert found["onnxruntime", check] == {"passed"}
+    for check in ("values", "gradients", "layouts", "export", "registration"):
+        assert found["torch", check] == {"passed"}
+    faults = {"acme.cpp": ("i % width", "i % width % 64"), "acme.py": ("bias > 0", "0 > 0")}
+    for name, (old, new) in faults.items():
+        (folder / name).write_text((folder / name).read_text().replace(old, new))
+    run(folder, *build)
+    checks = "--conform-check=values", "--conform-check=gradients", "--conform-no-shrink"
+    with pytest.raises(AssertionError) as failure:
+        statuses(folder, *checks)
+    assert re.findall(r"FAILED \S+acme-(\w+-\w+)", str(failure.value)) == [
+        "values-onnxruntime",
+        "gradients-torch",
+    ]

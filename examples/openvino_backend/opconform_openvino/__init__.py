@@ -14,6 +14,7 @@ class OpenVinoAdapter(OnnxAdapter):
     requires = ("openvino", "onnx")
     # It takes float64 and int64 data too, but computes with 32 bits.
     dtypes = ("float32", "float16", "int32")
+    static_shapes = True  # It cannot compile some nodes for dynamic ones.
 
     def load(self, model: bytes) -> Callable[[Mapping[str, Array]], list[Array]]:
         compiled = _core().compile_model(_core().read_model(model), "CPU", SETTINGS)

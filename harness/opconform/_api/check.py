@@ -9,6 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from opconform._backends.onnx.node import Node
+from opconform._backends.torch.exportable import Exportable
 from opconform._backends.torch.forking import safest_start
 from opconform._cases.draw import Draw
 from opconform._cases.signatures.signature import Signature
@@ -17,7 +19,6 @@ from opconform._run.checks import CHECKS
 from opconform._run.failures import save_files
 from opconform._run.plan import OUT_OF_TIME
 from opconform._run.registry import load_registry
-from opconform._run.repro import FUNCTION_BACKEND
 from opconform._run.session import Session
 from opconform._run.settings import CHECK_CASES, PROFILES, SURROUNDINGS, Settings, Surroundings
 from opconform._run.subject import Subject
@@ -26,6 +27,7 @@ from opconform._spec import (
     Backend,
     Case,
     Implementation,
+    Inferred,
     Operator,
     Registry,
     Result,
@@ -41,6 +43,7 @@ from .report import Report
 if TYPE_CHECKING:
     from opconform._infer import Described, Options
 
+FUNCTION_BACKEND = "function"
 DEFAULT_CHECKS = (
     "values",
     "gradients",
@@ -48,6 +51,7 @@ DEFAULT_CHECKS = (
     "layouts",
     "memory",
     "reuse",
+    "deployed",
     "stream",
     "offsets",
 )
@@ -69,6 +73,7 @@ def check(
     no_gradient: Sequence[str] = (),
     shrink: bool = True,
     libraries: Sequence[str | os.PathLike[str]] = (),
+    custom_translation_table: Mapping[Any, Any] | None = None,
     fixed: Sequence[str] | Mapping[str, int | Sequence[int] | None] = (),
     signature: Signature | None = None,
     effort: float | None = None,
@@ -91,7 +96,9 @@ def check(
     from opconform._infer import Options, device_of, example_of
 
     if not callable(kernel):
-        raise UsageError(f"the kernel must be a function of torch tensors, not {kernel!r}")
+        raise UsageError(
+            f"the kernel must be a function of torch tensors or a Node, not {kernel!r}"
+        )
     if not isinstance(signature, Signature | None):
         raise UsageError(f"signature must come from opconform.signature, not {signature!r}")
     if callable(op) and examples is None and signature and signature.shapes:
@@ -110,30 +117,37 @@ def check(
         shrink,
         failure_folder=surroundings.failure_folder,
         keep_going=keep_going or surroundings.keep_going,
+        by_check=True,
     )
+    gradients = gradients and not isinstance(kernel, Node)
     main = device_of(examples, kernel) if device is None else str(device)
     callers = CallersSettings.of_this_thread(main, is_named=device is not None)
     results, notes, signatures = list[Result](), list[str](), list[Signature | None]()
 
-    def run(target: "Described", start: Start) -> Iterator[Result]:
+    def kernels(target: "Described") -> Iterator[tuple[Backend, Implementation]]:
+        if isinstance(kernel, Node):
+            for runtime in kernel.libraries or ["onnxruntime"]:
+                backend = replace(load_registry().backend(runtime), dialects=["node"])
+                yield backend, Implementation("node", target.op.name, kernel, gradients=False)
+            return
+        call, paths = target.kernel, [Path(x).absolute() for x in _listed(libraries)]
+        if paths or custom_translation_table is not None:
+            call = Exportable(call, paths, custom_translation_table)
+        adapter = FunctionAdapter(target.placement, arithmetic or "float32", callers, interpret)
+        yield (
+            Backend(FUNCTION_BACKEND, adapter, ["torch"], own_code=True),
+            Implementation("torch", target.op.name, call, gradients=gradients, exports=True),
+        )
+
+    def run(
+        target: "Described", backend: Backend, implementation: Implementation
+    ) -> Iterator[Result]:
         op = target.op
         for dtype in asked:
             require_known(f"dtype of {op.name}", dtype, op.dtypes)
             numpy_dtype(dtype)  # It may need a slow import, which the workers then inherit.
-        adapter = FunctionAdapter(
-            target.placement,
-            list(map(Path, _listed(libraries))),
-            arithmetic or "float32",
-            callers,
-            interpret,
-        )
-        backend = Backend(FUNCTION_BACKEND, adapter, ["torch"], own_code=True)
-        registry = Registry().add(
-            op,
-            backend,
-            Implementation("torch", op.name, target.kernel, gradients=gradients, exports=True),
-            *([] if arithmetic is None else [Arithmetic(backend.name, op.name, arithmetic)]),
-        )
+        declared = [] if arithmetic is None else [Arithmetic(backend.name, op.name, arithmetic)]
+        registry = Registry().add(op, backend, implementation, *declared)
         with (
             _progress() as progress,
             Session(registry, replace(settings, progress=progress), start) as session,
@@ -176,7 +190,7 @@ def check(
                 targets = _targets(op, kernel, examples, options, stack)
                 for target in targets if paths is None else _reading(targets, paths):
                     signatures.append(target.signature)
-                    own = list(run(target, start))
+                    own = [result for pair in kernels(target) for result in run(target, *pair)]
                     results += own
                     notes += target.notes(own)
             except OutOfTime:
@@ -186,6 +200,7 @@ def check(
     report = Report(
         results,
         list(dict.fromkeys(notes)),
+        list(kernel.libraries) if isinstance(kernel, Node) else (),
         named_checks=named or (),
         signature=next(iter(signatures), None),
     )
@@ -215,7 +230,7 @@ def _targets(
     from opconform._infer import as_described, describe_each
 
     if callable(op) and examples is not None:
-        targets = describe_each(op, kernel, examples, options)
+        targets = describe_each(op, None if isinstance(kernel, Node) else kernel, examples, options)
         for target in targets:
             stack.callback(target.close)
         return targets
@@ -227,6 +242,9 @@ def _targets(
     if options.fixed:
         raise UsageError("fixed needs examples: an operator's own generator chooses its cases")
     op = load_registry().operator(op) if isinstance(op, str) else op
+    op._for_run(Settings(options.seed, math.ceil(PROFILES["default"] * options.effort)))
+    if isinstance(op, Inferred) and not isinstance(kernel, Node):
+        kernel = op.as_kernel(kernel)
     return [as_described(op, kernel, [usual_dtype(op.dtypes)], options)]
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import warnings
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -39,7 +39,7 @@ from .devices import placement_of
 from .example import Example
 from .fixed import Fixed, read_fixed, words_for
 from .generator import NearExamples
-from .modules import lift_parameters
+from .modules import Lifted, lift_parameters
 from .outputs import Behaviour, try_reference, unread_inputs, with_natural_dtypes
 from .reference import Reference, results_of
 
@@ -62,6 +62,9 @@ class Options:
     gradients: bool = True
     no_gradient: Collection[str] = ()
     signature: Signature | None = None
+    infers: bool = True  # Without, the operator can draw no cases.
+    # Gives the signature of an example by its number, and may keep it.
+    remembered: Callable[[int, Callable[[], Signature]], Signature] = lambda _, infer: infer()
 
 
 @dataclass(frozen=True)
@@ -113,7 +116,7 @@ def as_described(op: Operator, kernel: Function, dtypes: list[str], options: Opt
 
 
 def describe_each(
-    reference: Function, kernel: Function, examples: Examples, options: Options
+    reference: Function, kernel: Function | None, examples: Examples, options: Options
 ) -> list[Described]:
     """One operator for all examples or, if they are too unlike, one for each."""
     try:
@@ -134,9 +137,14 @@ def describe_each(
 
 
 def describe(
-    reference: Function, kernel: Function, examples: Examples, options: Options | None = None
+    reference: Function,
+    kernel: Function | None,
+    examples: Examples,
+    options: Options | None = None,
+    name: str = "",
 ) -> Described:
-    options, name = options or Options(), getattr(reference, "__name__", "")
+    """With no `kernel`, only the arguments that the examples have are varied."""
+    options, name = options or Options(), name or getattr(reference, "__name__", "")
     name = name if name.isidentifier() else "reference"
     given = drawn.samples(name, examples) if callable(examples) else examples
     if not isinstance(given, list) or not given:
@@ -145,7 +153,10 @@ def describe(
         EXAMPLE_BYTES.enforce(sum(map(_bytes, tree_leaves(example))), "an example")
     is_torch_reference = isinstance(reference, TorchReference)
     plain = reference.function if isinstance(reference, TorchReference) else reference
-    lifted = lift_parameters(plain, kernel, split_example(given[0]), options.start)
+    first = split_example(given[0])
+    lifted = (
+        lift_parameters(plain, kernel, first, options.start) if kernel else Lifted(plain, _unknown)
+    )
 
     def read(calls: Sequence[Any]) -> Calls:
         split = map(split_example, calls)
@@ -188,8 +199,12 @@ def describe(
     call = form.as_written(lifted.kernel, behaviour.unreturned, scratch)
     on_arrays = form.as_written(lifted.kernel, behaviour.unreturned)
     may_be_numpy = not has_tensors or (callable(examples) and behaviour.kind == "numpy")
-    if may_be_numpy and numpy_kernels.takes_only_numpy(
-        on_arrays, known[0].inputs, known[0].attrs, options.start
+    if (
+        kernel
+        and may_be_numpy
+        and numpy_kernels.takes_only_numpy(
+            on_arrays, known[0].inputs, known[0].attrs, options.start
+        )
     ):
         call, differentiable = numpy_kernels.on_tensors(call), set()
         notes.append("the kernel was run on numpy arrays, and so has no gradients")
@@ -199,7 +214,9 @@ def describe(
         return example.arguments
 
     hints, near = read_fixed(options.fixed, form, known), None
-    if not callable(examples):
+    if not options.infers:
+        tried.close()
+    elif not callable(examples):
         hints = replace(
             hints,
             fixed_values=[*hints.fixed_values, *(() if lifted.may_vary else lifted.parameters)],
@@ -209,12 +226,14 @@ def describe(
             words={k: v for x in known for k, v in words_for(plain, x).items()},
             gradients=options.gradients,
             packed=[key for key, dtype in form.viewed.items() if dtype == "float4_e2m1fn_x2"],
-            constants=constants_of(kernel),
+            constants=constants_of(kernel) if kernel else (),
             reference_constants=constants_of(plain, smallest=-(2**31)),
         )
         by_differences = options.gradients and differentiable and behaviour.kind == "numpy"
         effort = options.effort * (EFFORT_WITH_DIFFERENCES if by_differences else 1)
-        near = NearExamples(tried, known, hints, effort, options.seed, options.signature)
+        near = NearExamples(
+            tried, known, hints, effort, options.seed, options.signature, options.remembered
+        )
     elif options.signature:
         raise UsageError("a signature cannot go with examples that a function draws")
     else:
@@ -235,6 +254,7 @@ def describe(
         reference=function,
         generator=near or draw_call,
         dtypes=FLOATS if dtypes[0] in FLOATS else list(dict.fromkeys(dtypes)),
+        as_kernel=functools.partial(bare.as_written, updated=behaviour.unreturned, scratch=scratch),
         guesses=near,
         holds_ties=near is not None,
         may_overflow=not behaviour.upcasts,

@@ -1,5 +1,6 @@
 """The generator that varies example calls."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -45,19 +46,23 @@ class NearExamples:
         hints: Hints,
         effort: float,
         seed: int,
-        own: Signature | None = None,
+        own: Signature | None,
+        remembered: Callable[[int, Callable[[], Signature]], Signature],
     ) -> None:
         """`own` corrects the signature of each example that it fits."""
         self._effort, self._seed = effort, seed
         self._budget = RUN_WORK * effort / len(examples) ** 0.5
-        self._variations = [
-            _variation(Prober(example, reference), hints, own if fits else None, self._budget)
-            for example, fits in zip(examples, fitting(own or Signature(), examples))
-        ]
+        self._variations = []
+        for number, fits in enumerate(fitting(own or Signature(), examples)):
+            prober = Prober(examples[number], reference)
+            signature = remembered(number, functools.partial(infer_signature, prober, hints))
+            found = _variation(signature, prober, hints, own if fits else None, self._budget)
+            self._variations.append(found)
         self._constants: dict[Variation, Constants] = {}
         self._examples = {f"example_{number}": x for number, x in enumerate(examples)}
         self._small_examples = [name for name, x in self._examples.items() if not x.is_large]
-        self._limits: dict[str, dict[Variation, Limits]] = {}  # By dtype.
+        self._limits: dict[str, dict[Variation, Limits]] = {}  # By dtype, of the latest backend.
+        self._learnt: dict[tuple[str, str], dict[Variation, Limits]] = {}
         self.cost: KernelCost | None = None
         self.close = reference.close
 
@@ -155,11 +160,10 @@ class NearExamples:
         plain = self._variation_of(case).plain_like({n: x.shape for n, x in case.inputs.items()})
         return {name: plain.present[name] for name in names} if plain else None
 
-    def learn_limits(self, dtype: str, takes: Callable[[Arguments], bool]) -> None:
-        if dtype not in self._limits:
-            self._limits[dtype] = {
-                variation: find_limits(variation, takes) for variation in self._variations
-            }
+    def learn_limits(self, dtype: str, backend: str, takes: Callable[[Arguments], bool]) -> None:
+        if (dtype, backend) not in self._learnt:
+            self._learnt[dtype, backend] = {x: find_limits(x, takes) for x in self._variations}
+        self._limits[dtype] = self._learnt[dtype, backend]
 
     def direction(self, case: Case) -> Direction | None:
         alike = self._limits_near(case)
@@ -231,8 +235,9 @@ class NearExamples:
         ] or alike
 
 
-def _variation(prober: Prober, hints: Hints, own: Signature | None, budget: float) -> Variation:
-    signature = infer_signature(prober, hints)
+def _variation(
+    signature: Signature, prober: Prober, hints: Hints, own: Signature | None, budget: float
+) -> Variation:
     if own is None:
         return Variation(signature, prober, hints, budget)
     found = Variation(corrected(signature, own, prober.example), prober, hints, budget)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import secrets
+import tempfile
 from collections.abc import Generator
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 SEED = pytest.StashKey[int]()
 CHECKED = pytest.StashKey[Surroundings]()
+SHARED = pytest.StashKey[tempfile.TemporaryDirectory[str]]()
 RUN_PLUGIN = "opconform-run"
 _REPEATED = {
     "backend": "test only this backend",
@@ -70,6 +72,10 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node: Any) -> None:
     node.workerinput["conform_seed"] = node.config.stash[SEED]
+    if SHARED not in node.config.stash:
+        node.config.stash[SHARED] = folder = tempfile.TemporaryDirectory(prefix="opconform-")
+        node.config.add_cleanup(folder.cleanup)
+    node.workerinput["conform_shared"] = node.config.stash[SHARED].name
     node.workerinput["conform_folder"] = str(node.config.invocation_params.dir)
     if node.config.option.conform_baseline:  # The run may have replaced the file by now.
         node.workerinput["conform_baseline"] = json.dumps(asdict(_run(node.config).baseline))  # type: ignore[arg-type]

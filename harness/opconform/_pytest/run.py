@@ -65,6 +65,7 @@ class Run:
             self._registry = load_registry(self._option.conform_plugin)
         except (UsageError, OSError) as error:
             pytest.exit(str(error), BAD_USAGE)
+        shared = getattr(config, "workerinput", {}).get("conform_shared")
         self._settings = Settings(
             seed,
             PROFILES[self._option.conform_profile],
@@ -73,6 +74,7 @@ class Run:
             failure_folder=self._report / "failures" if self._report else folder / FAILURE_FOLDER,
             keep_going=self._option.conform_keep_going,
             records_cases=bool(report or self.baseline),
+            shared_folder=Path(shared) if shared else None,
         )
         config.pluginmanager.register(HiddenRepeats(config))
         if self._is_xdist_worker:

@@ -43,7 +43,15 @@ class Selection:
             for backend in registry.backends.values()
             if self._has(op.name, backend.name, dtype)
         ]
-        tests = [(x, check) for x in subjects for check in x.checks() if self._has_check(check)]
+        named = [*self._chosen["backend"], *self._option.conform_require]
+        tests = [
+            (x, check)
+            for x in subjects
+            if x.implementation or x.backend.name in named
+            for check in x.checks()
+            # No one has said what such an operator must refuse.
+            if self._has_check(check, check == "invalid" and op.is_from_examples)
+        ]
         return sorted(tests, key=lambda test: bool(CHECKS[test[1]].requires))
 
     def due_in(self, baseline: Baseline) -> Callable[[Record], bool]:
@@ -63,10 +71,10 @@ class Selection:
             and self._allows("dtype", dtype)
         )
 
-    def _has_check(self, name: str) -> bool:
+    def _has_check(self, name: str, only_by_name: bool = False) -> bool:
         if self._chosen["check"]:
             return name in self._chosen["check"]
-        return not CHECKS[name].only_by_name
+        return not (only_by_name or CHECKS[name].only_by_name)
 
     def _allows(self, kind: str, name: str) -> bool:
         return not self._chosen[kind] or name in self._chosen[kind]

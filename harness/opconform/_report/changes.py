@@ -109,6 +109,12 @@ def changes_between(old: Sequence[Record], new: Sequence[Record]) -> list[Change
     return [*filter(None, found), *absences(old, new)]
 
 
+def failing_since(old: Record, run: Mapping[str, Any]) -> str:
+    """The first run in which a result is known to have failed. `run` is that of `old`."""
+    own = ", ".join(filter(None, [run.get("date"), run.get("commit")])) or "an undated run"
+    return old.get("failing_since") or own
+
+
 def with_change(record: Record, change: Change | None) -> Record:
     """A result of a run with a baseline says how it differs from that."""
     return {**record, "change": change and {"kind": change.kind, "detail": change.detail}}

@@ -6,10 +6,10 @@ from typing import Any
 
 from opconform._spec import Outcome, decide
 
-from .changes import WORSE, changes_between, sections
+from .changes import WORSE, changes_between, failing_since, key_of, sections
 
 Report = Mapping[str, Any]
-SETTINGS = ("python", "platform", "device", "profile", "seed", "selection")
+SETTINGS = ("python", "platform", "device", "commit", "profile", "seed", "selection")
 OTHER_CASES = (
     "The runs had other cases, and the old failures were not run again. "
     "A fault that looks fixed may only have been missed: run with --baseline to know."
@@ -21,7 +21,11 @@ class Diff:
 
     def __init__(self, old: Report, new: Report) -> None:
         self._old, self._new = old["environment"], new["environment"]
-        self._changes = changes_between(old["results"], new["results"])
+        since = {key_of(x): failing_since(x, self._old) for x in old["results"]}
+        self._changes = [
+            x._replace(detail=f"since {since[x.key]}: {x.detail}") if x.kind == "old" else x
+            for x in changes_between(old["results"], new["results"])
+        ]
         # A merge counts its failing results as a problem. Those are listed one by one here.
         problems = (x for x in new["problems"] if not re.fullmatch(r"\d+ of \d+ results fail", x))
         self._problems = [x for x in problems if x not in old["problems"]]

@@ -1,8 +1,12 @@
 """report.json and report.html, and the journal that stands in for them until a run ends."""
 
+import contextlib
+import functools
 import json
 import platform
+import subprocess
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -60,6 +64,8 @@ def _report(
             "python": platform.python_version(),
             "platform": platform.platform(),
             "device": ", ".join([platform.machine(), *query_gpus("name")]),
+            "date": datetime.now(UTC).isoformat(timespec="minutes"),
+            "commit": _commit(),
             **run,
             "versions": dict(sorted(versions.items())),
         },
@@ -67,6 +73,15 @@ def _report(
         "broken_plugins": dict(broken_plugins),
         "results": sorted(outcome.records, key=key_of),
     }
+
+
+@functools.cache
+def _commit() -> str:
+    """That of the current folder's checkout, if it is one."""
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
+    with contextlib.suppress(OSError):
+        return subprocess.run(command, capture_output=True, text=True).stdout.strip()
+    return ""
 
 
 def has_report(folder: Path) -> bool:

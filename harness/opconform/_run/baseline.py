@@ -7,7 +7,14 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from opconform._files import read_case
-from opconform._report.changes import absences, change_of, failures_of, key_of, with_change
+from opconform._report.changes import (
+    absences,
+    change_of,
+    failing_since,
+    failures_of,
+    key_of,
+    with_change,
+)
 from opconform._report.folder import previous
 from opconform._report.json_report import read_report
 from opconform._spec import Case, Operator, Record, UsageError
@@ -65,6 +72,9 @@ class Baseline:
         change = change_of(self._records.get(key_of(record)), record)
         if change and change.kind == "fixed" and unread:
             change = change._replace(detail=f"{NOT_RUN_AGAIN}: {unread[0]}")
+        if change and change.kind in ("old", "spread"):
+            since = failing_since(self._records[key_of(record)], self.report["environment"])
+            record = {**record, "failing_since": since}
         return with_change(record, change)
 
     def missing(self, records: Sequence[Record], is_due: Callable[[Record], bool]) -> list[str]:

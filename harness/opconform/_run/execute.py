@@ -1,10 +1,13 @@
 """The part of a trial that runs in the worker. Each request has a typed answer."""
 
+import functools
 import hashlib
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from opconform._backends.native import NativeLibrary
 from opconform._process import Raised
 from opconform._spec import Adapter, Array, Case, NotRun, Operator, Registry, Runner
 from opconform._spec.backward import as_run
@@ -79,7 +82,24 @@ def _probe(adapter: Any, call: Any) -> Probe:
     if reason := getattr(call, "_why_outdated", lambda: None)():
         return Probe(reason, {}, is_broken=True)
     only_builds = getattr(adapter, "only_builds", False)
-    return Probe(None, dict(adapter.versions(call)), only_builds)
+    return Probe(None, {**adapter.versions(call), **_hashes(adapter, call)}, only_builds)
+
+
+def _hashes(adapter: Any, call: Any) -> dict[str, str]:
+    """Of the libraries that the kernel comes from, by their names."""
+    own = getattr(call, "libraries", ())
+    own = [path for paths in own.values() for path in paths] if isinstance(own, dict) else own
+    native = [call.file(), call.file("cuda")] if isinstance(call, NativeLibrary) else []
+    # A plugin library's name may end in that of its init function.
+    paths = (Path(x) for x in (*getattr(adapter, "libraries", ()), *own, *native))
+    files = filter(Path.is_file, (x.with_name(x.name.partition(":")[0]) for x in paths))
+    return {file.name: _hash_of(file) for file in files}
+
+
+@functools.cache
+def _hash_of(file: Path) -> str:
+    with file.open("rb") as opened:
+        return f"sha256:{hashlib.file_digest(opened, 'sha256').hexdigest()[:12]}"
 
 
 def _execute(adapter: Adapter, call: Any, op: Operator, case: Case) -> Reply:

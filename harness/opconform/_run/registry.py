@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from opconform._backends import builtin_backends
 from opconform._spec import Implementation, UsageError, describe_error
+from opconform._spec.paths import users_frame
 from opconform._spec.registry import REGISTRY, Entry, Registry, installed_registry
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -19,10 +20,7 @@ REGISTRY.add(*builtin_backends(), shipped=True)
 
 def register(*entries: Entry) -> None:
     """Adds operators, backends, implementations and declarations to every later run."""
-    frame = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("opconform."):
-        frame = frame.f_back
-    module = frame.f_globals.get("__name__", "")
+    module = users_frame().f_globals.get("__name__", "")
     REGISTRY.add(*entries, shipped=module.partition(".")[0] in _shipped_packages())
     for entry in entries:
         REGISTRY.origins.setdefault(id(entry), module)

@@ -17,8 +17,6 @@ from .checks import Repro
 from .settings import Settings
 from .subject import Subject
 
-FUNCTION_BACKEND = "function"  # The backend of opconform.check.
-
 
 def repro(
     subject: Subject, check: str, case: Case, verdict: Verdict, settings: Settings, judge: Judge
@@ -32,7 +30,7 @@ def repro(
     plugins = dict(_plugins(subject))
     folders = ":".join(dict.fromkeys(str(f) for f in plugins.values() if f))
     prefix = f"PYTHONPATH={shlex.quote(folders)}:$PYTHONPATH " if folders else ""
-    if subject.backend.name == FUNCTION_BACKEND:
+    if settings.by_check:
         made.lines.append(f"replay: the same opconform.check call with cases=[{str(made.path)!r}]")
     else:
         command = ["opconform", "replay", str(made.path), "--backend", subject.backend.name]

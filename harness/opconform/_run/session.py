@@ -132,6 +132,7 @@ class Session:
         companions: Sequence[str] = (),
     ) -> Result:
         """Runs the check's own cases or the given ones, and then those that a baseline recorded."""
+        op._for_run(self.settings)
         subject = Subject(self.registry, op, backend, dtype)
         check = CHECKS[check] if isinstance(check, str) else check
         result = Result(op.name, backend.name, dtype, check.name)
@@ -187,6 +188,7 @@ class Session:
         # A mistake in a description is raised again by the result that meets it.
         with contextlib.suppress(Exception):
             for subject, check in coming:
+                subject.op._for_run(self.settings)
                 corpus = self.corpus(subject)
                 if corpus.is_on_disk or not self.runtime(backend).worker.is_importing:
                     return

@@ -24,6 +24,8 @@ class Settings:
     keep_going: bool = False  # Run a check's cases after one has failed.
     # Run them too, only to record which fail, so that a later run can be held against this one.
     records_cases: bool = False
+    shared_folder: Path | None = None  # That all of a run's xdist workers have.
+    by_check: bool = False  # Whether a call of `check` made the operator, and so must replay it.
     progress: Callable[[Any], object] = lambda result: None  # Called before each case.
 
 

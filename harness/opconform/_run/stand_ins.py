@@ -33,7 +33,7 @@ class StandIns:
         subject = self.investigation.subject
         guesses = subject.op.guesses
         assert guesses is not None
-        guesses.learn_limits(subject.dtype, self._takes)
+        guesses.learn_limits(subject.dtype, subject.backend.name, self._takes)
         found = (guesses.direction(step) for step in (case, *case.history))
         direction = next(filter(None, found), LAYOUTS if case.layouts else OTHER_CALLS)
         label = self._labels.setdefault(direction.words, f"{direction.words} ({refused.reason})")

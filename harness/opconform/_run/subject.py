@@ -49,6 +49,10 @@ AS_A_COPY = (
     "it ran as a copy in a new interpreter. If it works in your own process, the copy lacks "
     "something that you have set up there: pass in_process=True"
 )
+WRAPS_A_SESSION = (
+    "the kernel runs an ONNX Runtime session, whose buffers and state this check cannot reach: "
+    "give opconform.Node as the kernel"
+)
 DETACHED = (
     "the gradient through {0} was not judged, since the kernel gives it none and the reference "
     "does. If that is meant, add no_gradient=[{0!r}], or give its Output grad=False"
@@ -71,6 +75,7 @@ class Subject:
     arithmetic: str | None = None  # In place of the declared one.
     _detached: set[str] = field(default_factory=set)  # Outputs that are known to lack a gradient.
     _unmet: set[str] = field(default_factory=set)  # The arithmetics that some case was too far for.
+    _runs_a_session: list[bool] = field(default_factory=list)  # Empty until it is known.
 
     @cached_property
     def implementation(self) -> Implementation | None:
@@ -159,11 +164,12 @@ class Subject:
             return "it has no gradients"
         if check.name == "double_backward" and not self.has_autograd:
             return "only a torch function can be differentiated twice"
-        if check.name == "double_backward" and (self.op.judge or not self.op.gradient):
+        if check.name == "double_backward" and (self.op.judge or not self.op.has_written_gradient):
             return "it needs a torch reference or a gradient function, and no judge"
         if check.name == "export" and not self.implementation.is_exported:
             return "it is not declared to export"
-        if check.optional and check.name not in self.backend.adapter.checks:
+        adapter = self.backend.adapter
+        if check.optional and check.name not in (*adapter.checks, *getattr(adapter, "_checks", ())):
             return f"the adapter has no {check.name} check"
         return None
 
@@ -293,7 +299,19 @@ class Subject:
             return Refused(
                 "unsupported", str(verdict.problem)
             )  # As for a vector that it broadcasts.
+        if check.needs_the_kernel_itself and not verdict.problem and self._wraps(case, runtime):
+            return NotRun("unsupported", WRAPS_A_SESSION)
         return verdict
+
+    def _wraps(self, case: Case, runtime: Runtime) -> bool:
+        """Whether the kernel is a function that runs an ONNX Runtime session."""
+        if not self._runs_a_session:
+            is_function = self.has_autograd and self.backend.own_code
+            cost = (
+                self.cost(replace(case, history=(), options={}), runtime) if is_function else None
+            )
+            self._runs_a_session.append(bool(cost and cost.runs_a_session))
+        return self._runs_a_session[0]
 
     def _has_fewer_axes(self, case: Case) -> bool:
         guesses = self.op.guesses

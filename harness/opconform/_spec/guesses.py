@@ -27,6 +27,7 @@ class KernelCost(NamedTuple):
     interpreted_steps: int = 0
     blocks: Sequence[Sequence[int]] = ()  # The sizes of its blocks, for each config that is tuned.
     configs: Sequence[str] = ()  # Those that this call ran with, in words.
+    runs_a_session: bool = False  # Of ONNX Runtime.
 
 
 class Guesses(Protocol):
@@ -67,8 +68,8 @@ class Guesses(Protocol):
     def with_usual_data(self, case: Case, names: Sequence[str]) -> Arguments | None:
         """These inputs in the same shapes, with data like the example's."""
 
-    def learn_limits(self, dtype: str, takes: Callable[[Arguments], bool]) -> None:
-        """Tries the kernel on the examples with one thing changed at a time, once for a dtype."""
+    def learn_limits(self, dtype: str, backend: str, takes: Callable[[Arguments], bool]) -> None:
+        """Tries the kernel on the examples with one thing changed at a time, unless it has been."""
 
     def direction(self, case: Case) -> Direction | None:
         """The first way in which a case lies outside those limits."""

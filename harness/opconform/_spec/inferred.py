@@ -1,8 +1,9 @@
 """An operator that was inferred from a reference and examples, and that no one has described."""
 
 import functools
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from .dtypes import Array, dtype_name
 from .guesses import Guesses
@@ -16,6 +17,9 @@ class Inferred(Operator):
     Its generator may guess, and its outputs may have more than one right dtype.
     """
 
+    is_from_examples = True
+    # Makes a function that is called as the examples are into one that an Implementation takes.
+    as_kernel: Callable[[Any], Callable[..., Any]]
     guesses: Guesses | None = None  # None if the user's own function draws the cases.
     # By output, the dtypes that it may have besides its own, as a statistic may be float32.
     wider_dtypes: Mapping[str, Collection[str]] = field(default_factory=dict)

@@ -1,12 +1,13 @@
 """The description of an operator, which drives every check."""
 
 import functools
+import importlib
 import re
 import typing
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -126,6 +127,7 @@ class Operator:
     accumulation: Callable[[Case], int] | None = None
     independent_axes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     golden: Path | str | None = None
+    is_from_examples: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         try:
@@ -134,6 +136,36 @@ class Operator:
             raise DescriptionError(self.name, str(error)) from None
         if self.gradient is None and isinstance(self.reference, TorchReference):
             object.__setattr__(self, "gradient", functools.partial(self.reference.gradient, self))
+
+    @staticmethod
+    def from_examples(
+        name: str,
+        reference: Callable[..., Any],
+        examples: Sequence[Any] | Callable[[Any], Any] | None = None,
+        *,
+        golden: Path | str | None = None,
+        dtypes: Sequence[Any] | None = None,
+        signature: Any = None,
+        fixed: Sequence[str] | Mapping[str, int | Sequence[int] | None] = (),
+        gradients: bool = True,
+        no_gradient: Sequence[str] = (),
+    ) -> "Operator":
+        """An operator that is inferred from a formula and calls of it, as `check` infers one.
+
+        The formula is not run until a test needs it. docs/own-operator.md has an example.
+        """
+        pending = importlib.import_module("opconform._infer.pending")  # It builds on this module.
+        rest = golden, dtypes, signature, fixed, gradients, no_gradient
+        op: Operator = pending.Pending(name, reference, examples, *rest)
+        return op
+
+    def _for_run(self, settings: Any) -> None:
+        """Comes before its first result in a run."""
+
+    @property
+    def has_written_gradient(self) -> bool:
+        """Whether it has a gradient function, or one by autograd."""
+        return self.gradient is not None
 
     @property
     def guesses(self) -> Guesses | None:

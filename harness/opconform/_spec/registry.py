@@ -75,7 +75,7 @@ class Registry:
 
     def implementation(self, backend: Backend, op: Operator) -> Implementation | None:
         if "reference" in backend.dialects:
-            return Implementation("reference", op.name, None, gradients=op.gradient is not None)
+            return Implementation("reference", op.name, None, gradients=op.has_written_gradient)
         found = (self.implementations.get((dialect, op.name)) for dialect in backend.dialects)
         return next(filter(None, found), None)
 

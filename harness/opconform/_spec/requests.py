@@ -85,6 +85,14 @@ class SideStream(Request):
 
 
 @dataclass(frozen=True)
+class Deployed(Request):
+    """Make the ONNX model with "static" or "dynamic" shapes, and with these inputs stored in it."""
+
+    shapes: Literal["static", "dynamic"]
+    stored: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
 class Export(Request):
     """Export the kernel to ONNX, and run the model in its place."""
 

@@ -38,6 +38,16 @@ register(
         pinned={"logits": np.zeros((0, 2)), "target": [], "reduction": "sum"},
         versions=ONNXRUNTIME,
     ),
+    KnownFailure(
+        ORT,
+        "cross_entropy",
+        "with static shapes, that Reshape keeps a model of an empty batch from loading",
+        when=lambda case: not case["target"].size and "shapes" in case.options,
+        pinned={"logits": np.zeros((0, 2)), "target": [], "reduction": "sum"},
+        versions=ONNXRUNTIME,
+        check="deployed",
+        options={"shapes": "static"},
+    ),
     Unsupported(
         "onnx",
         "cross_entropy",

@@ -99,6 +99,8 @@ class ConverterAdapter(OnnxAdapter):
 
         return ConvertedModel(onnx.load_from_string(model))
 
+    _checks = ()  # Its models are always static, with the weights in them.
+
     def prepare(self, call: Any, op: Operator, case: Case) -> Runner:
         from onnx.numpy_helper import from_array
 

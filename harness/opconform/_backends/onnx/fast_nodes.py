@@ -1,4 +1,4 @@
-"""Standard ONNX nodes that onnx.reference computes slowly, in float32 or by a later opset's rule.
+"""Standard ONNX nodes that onnx.reference computes slowly, in float32, or wrongly.
 
 Each takes the node's attributes, with its `opset` among them, and then its inputs. One that raises
 NotImplementedError leaves the node to onnx.reference.
@@ -161,6 +161,15 @@ def _dequantize(attrs: Attrs, x: Array, scale: Array, zero: Array | None = None)
     return np.asarray((x.astype(np.float64) - spread(attrs, zero, x)) * spread(attrs, scale, x))
 
 
+def _quantize(attrs: Attrs, x: Array, scale: Array, zero: Array | None = None) -> Array:
+    """onnx.reference lets a value past 2^31 steps wrap."""
+    if attrs.get("output_dtype") or not (zero is None or zero.dtype.kind in "iu"):
+        raise NotImplementedError
+    ends = np.iinfo(np.uint8 if zero is None else zero.dtype)
+    steps = np.rint(x / spread(attrs, scale, x)) + spread(attrs, zero, x)
+    return np.asarray(steps.clip(ends.min, ends.max).astype(ends.dtype))
+
+
 def _matmul_integer(attrs: Attrs, a: Array, b: Array, *zeros: Array | None) -> Array:
     a_zero, b_zero = (*zeros, None, None)[:2]
     if any(zero is not None and zero.ndim > 1 for zero in zeros):
@@ -215,5 +224,6 @@ FAST_NODES: dict[str, Callable[..., Array]] = {
     "MaxPool": _max_pool,
     "QLinearConv": _quantised_convolution,
     "QLinearMatMul": _quantised_matmul,
+    "QuantizeLinear": _quantize,
     "Softmax": _softmax,
 }

@@ -6,18 +6,22 @@ from onnx import numpy_helper
 from opconform._spec import Case, Invalid, Results, cast
 from opconform._verdict import Judge, expected_results
 
-from .graph import build_model
+from .graph import build_model, feeds_of
 
 
-def onnx_folder(call: object, judge: Judge, case: Case) -> dict[str, bytes]:
+def onnx_folder(call: object, judge: Judge, case: Case, static: bool) -> dict[str, bytes]:
     """One data set for each call that the case makes on its session, in order."""
-    model = build_model(call, op := judge.op, case)
+    model = build_model(call, op := judge.op, case, static)
     files: dict[str, bytes] = {}
-    steps = [step for step in (*case.history, case) if step.attrs == case.attrs]
+    steps = [
+        step
+        for step in (*case.history, case)
+        if step.attrs == case.attrs and (step is case or not static)
+    ]
     for number, step in enumerate(steps):
         unrounded = [] if Invalid.of(step) else judge.apply(expected_results, step)
         expected = list(map(cast, unrounded, op.result_dtypes(step).values()))
-        inputs = dict(zip((spec.name for spec in model.graph.input), step.tensors.values()))
+        inputs = dict(zip((spec.name for spec in model.graph.input), feeds_of(step).values()))
         outputs = dict(zip((spec.name for spec in model.graph.output), expected))
         files |= data_set_files(number, inputs, outputs)
     # onnx.checker wants the rank of each output.

@@ -15,9 +15,10 @@ from opconform._backends.native import (
     node_inputs,
     node_type,
 )
-from opconform._spec import Case, Operator, as_list
+from opconform._spec import Array, Case, Operator, as_list
 from opconform._spec.dtypes import ONNX_CODES, cast, dtype_name
 from opconform._spec.errors import TableError, describe_error
+from opconform._spec.requests import Deployed
 
 if TYPE_CHECKING:
     from onnx import ModelProto, NodeProto, TensorProto
@@ -30,7 +31,8 @@ class Graph:
     the names of its outputs. The graph must hold for all shapes of the same ranks.
     """
 
-    def __init__(self, case: Case) -> None:
+    def __init__(self, case: Case, outputs: int = 1) -> None:
+        self.outputs = outputs  # How many the operator has.
         self.dtype = case.dtype
         self.ranks = {name: tensor.ndim for name, tensor in case.tensors.items()}
         self.dtypes = {name: dtype_name(tensor) for name, tensor in case.tensors.items()}
@@ -70,11 +72,18 @@ class Graph:
         return self.node("Cast", value, to=ONNX_CODES[dtype])
 
 
-def build_model(call: Any, op: Operator, case: Case) -> ModelProto:
-    """Every extent is dynamic. The inputs have the case's names, the outputs the results'."""
-    from onnx import helper
+def feeds_of(case: Case) -> dict[str, Array]:
+    """Its tensors, less those that are stored in its model."""
+    stored = request.stored if (request := Deployed.of(case)) else ()
+    return {name: x for name, x in case.tensors.items() if name not in stored}
 
-    graph = Graph(case)
+
+def build_model(call: Any, op: Operator, case: Case, static: bool = False) -> ModelProto:
+    """The inputs have the case's names, and the outputs the results'."""
+    from onnx import helper, numpy_helper
+
+    graph, feeds, request = Graph(case, len(op.outputs)), feeds_of(case), Deployed.of(case)
+    static = static or bool(request and request.shapes == "static")
     if isinstance(call, NativeLibrary):
         values = _add_own_nodes(graph, op, case)
     else:
@@ -94,15 +103,18 @@ def build_model(call: Any, op: Operator, case: Case) -> ModelProto:
     _name_outputs(graph, dict(zip(results, values)))
     inputs = [
         helper.make_tensor_value_info(
-            name, ONNX_CODES[dtype_name(tensor)], [f"{name}_{axis}" for axis in range(tensor.ndim)]
+            name,
+            ONNX_CODES[dtype_name(tensor)],
+            tensor.shape if static else [f"{name}_{axis}" for axis in range(tensor.ndim)],
         )
-        for name, tensor in case.tensors.items()
+        for name, tensor in feeds.items()
     ]
+    stored = [numpy_helper.from_array(x, n) for n, x in case.inputs.items() if n not in feeds]
     outputs = [helper.make_tensor_value_info(n, ONNX_CODES[t], None) for n, t in results.items()]
     domains = sorted({node.domain for node in graph._nodes} - {""})
     opsets = [helper.make_opsetid("", graph.opset), *(helper.make_opsetid(d, 1) for d in domains)]
     return helper.make_model(
-        helper.make_graph(graph._nodes, op.name, inputs, outputs, graph._constants),
+        helper.make_graph(graph._nodes, op.name, inputs, outputs, graph._constants + stored),
         opset_imports=opsets,
         ir_version=10,
     )

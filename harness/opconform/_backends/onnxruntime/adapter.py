@@ -7,7 +7,8 @@ from typing import Any
 
 from opconform._backends.native import NativeLibrary, native_libraries
 from opconform._backends.onnx.adapter import Session, TakesLibraries
-from opconform._backends.onnx.graph import build_model
+from opconform._backends.onnx.graph import build_model, feeds_of
+from opconform._backends.onnx.node import libraries_of
 from opconform._spec import Backend, Case, Guarded, Operator, Runner
 from opconform._spec.dtypes import DTYPES
 
@@ -43,11 +44,14 @@ class OnnxRuntimeAdapter(TakesLibraries):
         only = op.name if isinstance(call, NativeLibrary) else ""
         session = _open_once(model, self._libraries(call), only)
         if guarded := Guarded.of(case):
-            return lambda case: run_guarded(session, case.tensors, guarded.guard)
-        return lambda case: run(session, case.tensors)
+            return lambda case: run_guarded(session, feeds_of(case), guarded.guard)
+        return lambda case: run(session, feeds_of(case))
 
     def _libraries(self, call: Any) -> tuple[Path, ...]:
-        return self.libraries + ((call.file(),) if isinstance(call, NativeLibrary) else ())
+        own = (
+            (call.file(),) if isinstance(call, NativeLibrary) else libraries_of(call, "onnxruntime")
+        )
+        return tuple(dict.fromkeys(self.libraries + own))
 
 
 def libraries_for(adapter: OnnxRuntimeAdapter, model: bytes) -> tuple[Path, ...]:
@@ -59,7 +63,12 @@ _open_once = functools.lru_cache(KEPT_SESSIONS)(open_session)
 
 
 BACKENDS = [
-    Backend("onnxruntime", OnnxRuntimeAdapter(own_nodes=True), ["native"], own_code=True),
+    Backend(
+        "onnxruntime",
+        OnnxRuntimeAdapter(own_nodes=True),
+        ["native", "onnxruntime_node"],
+        own_code=True,
+    ),
     Backend("onnxruntime_builtin", OnnxRuntimeAdapter(), ["onnx"]),
     Backend(
         "onnxruntime_cuda", ProviderAdapter("CUDAExecutionProvider", {"use_tf32": "0"}), ["onnx"]

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from opconform._backends.native import NativeLibrary, native_libraries
-from opconform._backends.onnx import Session, TakesLibraries, build_model
+from opconform._backends.onnx import Session, TakesLibraries, build_model, feeds_of
+from opconform._backends.onnx.node import libraries_of
 from opconform._spec import Backend, Case, Invalid, NotRun, Operator, Runner
 from opconform._spec.dtypes import ONNX_CODES, TABLE, Array
 
@@ -60,8 +61,9 @@ class TensorRTAdapter(TakesLibraries):
         return not _has_gpu()
 
     def unavailable(self, call: Any) -> str | None:
-        missing = [f"the library {p} does not exist" for p in self.libraries if not p.exists()]
-        has_plugins = bool(self.libraries) or isinstance(call, NativeLibrary)
+        paths = [path for path, _ in self._plugins(call)]
+        missing = [f"the library {path} does not exist" for path in paths if not path.exists()]
+        has_plugins = bool(paths) or isinstance(call, NativeLibrary)
         if IS_RTX and has_plugins:  # It would abort the process.
             missing.append("tensorrt is not installed, and tensorrt_rtx takes no plugins")
         if (has_plugins or not IS_RTX) and not _has_gpu():
@@ -70,14 +72,19 @@ class TensorRTAdapter(TakesLibraries):
             missing.append(reason)
         if missing:
             return "; ".join(missing)
-        self._load_libraries()  # One that does not load must fail here, and not in a case.
+        self._load_libraries(call)  # One that does not load must fail here, and not in a case.
         return None
 
-    def _load_libraries(self) -> None:
+    def _plugins(self, call: Any) -> list[tuple[Path, str]]:
+        """Each library, with the init function that may follow its name after a colon."""
+        paths = (*self.libraries, *libraries_of(call, "tensorrt"))
+        return [(x.with_name(x.name.partition(":")[0]), x.name.partition(":")[2]) for x in paths]
+
+    def _load_libraries(self, call: Any) -> None:
         from .libraries import load_plugins
 
-        for path in self.libraries:
-            load_plugins(path)
+        for path, init in self._plugins(call):
+            load_plugins(path, init)
 
     def load(self, model: bytes) -> Session | NotRun:
         return self._load(model, None, None)
@@ -91,27 +98,27 @@ class TensorRTAdapter(TakesLibraries):
         # First of all, since whatever raises on invalid input counts as a pass.
         if Invalid.of(case) and not _has_gpu():
             return NotRun("unsupported", f"{NO_GPU} to run invalid input on")
-        self._load_libraries()
+        self._load_libraries(call)
         model = build_model(call, op, case)
         # A table may name more nodes than a library has.
         if self.libraries and not self._own_nodes and (missing := missing_plugins(model)):
             return NotRun("unsupported", f"its libraries have no plugin {missing[0]}")
         data = model.SerializeToString()
         loaded = self._shared(data, case, call) if _has_gpu() else self._sample(data, case)
-        return loaded if isinstance(loaded, NotRun) else lambda case: loaded(case.tensors)
+        return loaded if isinstance(loaded, NotRun) else lambda case: loaded(feeds_of(case))
 
     def _shared(self, model: bytes, case: Case, call: Any) -> Session | NotRun:
         """Only among equal shapes, so that a case gets the same engine when it is replayed."""
         key = model, *(tensor.shape for tensor in case.tensors.values())
         if self._latest is None or self._latest[0] != key:
-            self._latest = key, self._load(model, case.tensors, call)
+            self._latest = key, self._load(model, feeds_of(case), call)
         return self._latest[1]
 
     def _sample(self, model: bytes, case: Case) -> Session | NotRun:
         """Builds are slow and tell little, so only the first few distinct models get one."""
         sampled = self._sampled[case.op, case.dtype, case.stored is None]
         if model not in sampled and len(sampled) < SAMPLES:
-            sampled[model] = case.fingerprint, self.load_for(model, case.tensors)
+            sampled[model] = case.fingerprint, self.load_for(model, feeds_of(case))
         fingerprint, answer = sampled.get(model, (None, NOT_SAMPLED))
         return answer if fingerprint == case.fingerprint else NOT_SAMPLED
 
@@ -158,6 +165,8 @@ def _assumed_inputs(graph: GraphProto) -> dict[str, Array]:
 
 
 BACKENDS = [
-    Backend("tensorrt", TensorRTAdapter(own_nodes=True), ["native"], own_code=True),
+    Backend(
+        "tensorrt", TensorRTAdapter(own_nodes=True), ["native", "tensorrt_node"], own_code=True
+    ),
     Backend("tensorrt_builtin", TensorRTAdapter(), ["tensorrt_builtin", "onnx"]),
 ]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from onnx import ModelProto, helper
 
 from .api import LOG, Refused, granted, stage, trt
+from .libraries import register_own_plugins
 from .profile import Profile
 
 
@@ -23,8 +24,7 @@ class Parsed(NamedTuple):
 
 @functools.cache
 def builder() -> Any:
-    # The parser turns some standard nodes into plugins that come with TensorRT.
-    trt.init_libnvinfer_plugins(LOG, "")
+    register_own_plugins()
     return trt.Builder(LOG)
 
 

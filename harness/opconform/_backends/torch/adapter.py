@@ -5,8 +5,7 @@ import importlib.util
 import os
 import shlex
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from opconform._backends.native import NativeLibrary
@@ -29,9 +28,8 @@ class TorchAdapter(Adapter):
     requires = ("torch", "torch.fx.experimental.symbolic_shapes")
     dtypes = DTYPES
 
-    def __init__(self, device: str = "cpu", libraries: Sequence[Path | str] = ()) -> None:
-        """`libraries` hold ONNX Runtime's kernels for the custom nodes of an exported model."""
-        self.device, self.libraries = device, libraries
+    def __init__(self, device: str = "cpu") -> None:
+        self.device = device
         self.placement, self._arithmetic = Placement(device), "float32"
         self._interprets, self._last_watch = False, Watch(0)
         by_device = {"cpu": ["export"], "cuda": ["stream"]}.get(device.partition(":")[0], [])
@@ -58,7 +56,7 @@ class TorchAdapter(Adapter):
         if request := Export.of(case):
             from . import exported
 
-            return exported.prepare(call, op, case, request, self.libraries)
+            return exported.prepare(call, op, case, request)
         if isinstance(call, NativeLibrary):
             call = library.native_function(op, call)
         if isinstance(op, Backward):
@@ -95,12 +93,17 @@ class TorchAdapter(Adapter):
         from opconform._torch_private import compiled_graphs
 
         had_triton, graphs = "triton" in sys.modules, compiled_graphs()
-        run()
+        with _sessions_seen() as sessions:
+            run()
         if "triton" in sys.modules and not had_triton:  # The kernel itself has imported it.
             run()
         cost, is_compiled = self._last_watch.cost, compiled_graphs() > graphs
         compilations = max(cost.compilations, is_compiled)
-        return cost._replace(compilations=compilations, compiles_for_layouts=is_compiled)
+        return cost._replace(
+            compilations=compilations,
+            compiles_for_layouts=is_compiled,
+            runs_a_session=bool(sessions),
+        )
 
     def _standalone(self, saved: SavedFailure) -> Standalone | None:
         script, path = torch_script(saved, self.placement), saved.path.with_suffix(".py")
@@ -127,6 +130,27 @@ class TorchAdapter(Adapter):
         from opconform._backends.triton.private import watched
 
         return watched(watch, self._interprets)
+
+
+@contextlib.contextmanager
+def _sessions_seen() -> Iterator[list[object]]:
+    """The ONNX Runtime sessions that run meanwhile."""
+    from unittest import mock
+
+    seen: list[object] = []
+
+    def noting(method: Any) -> Any:
+        def run(session: object, *args: Any, **kwargs: Any) -> Any:
+            seen.append(session)
+            return method(session, *args, **kwargs)
+
+        return run
+
+    with contextlib.ExitStack() as stack:
+        if kind := getattr(sys.modules.get("onnxruntime"), "InferenceSession", None):
+            for name in ("run", "run_with_iobinding", "run_with_ort_values"):
+                stack.enter_context(mock.patch.object(kind, name, noting(getattr(kind, name))))
+        yield seen
 
 
 BACKENDS = [

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -22,15 +21,18 @@ from opconform._spec.errors import Violation, past_refusing
 from opconform._spec.torch_arrays import to_torch
 
 from .eager import Function, collect_outputs
+from .exportable import Exportable
 from .exporters import export
 from .library import native_function
 from .symbolics import register_node
 
 
-def prepare(
-    call: Any, op: Operator, case: Case, request: Export, libraries: Sequence[Path | str]
-) -> Runner | NotRun:
+def prepare(call: Any, op: Operator, case: Case, request: Export) -> Runner | NotRun:
     """Exports with this case as the example."""
+    libraries, table = (call.libraries, call.table) if isinstance(call, Exportable) else ((), None)
+    if table is not None and request.exporter != "dynamo":
+        return NotRun("unsupported", "only the dynamo exporter takes a custom_translation_table")
+    options = {} if table is None else {"custom_translation_table": dict(table)}
     if isinstance(call, NativeLibrary):
         register_node(op, call)
         runtime = OnnxRuntimeAdapter([*libraries, call.file()])
@@ -53,7 +55,7 @@ def prepare(
         request.keep_initializers_as_inputs,
     )
     with past_refusing():
-        model = export(module, inputs, wanted, request.exporter, request.constant_folding)
+        model = export(module, inputs, wanted, request.exporter, request.constant_folding, options)
     # The legacy exporter drops an input that it finds unused. The values show if it was not.
     wanted = replace(wanted, input_names=[n for n in wanted.input_names if n in fed_inputs(model)])
     if problem := checker_problem(model) or interface_problem(model, wanted):

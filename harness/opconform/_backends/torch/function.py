@@ -3,8 +3,7 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -28,12 +27,11 @@ class FunctionAdapter(TorchAdapter):
     def __init__(
         self,
         placement: Placement,
-        libraries: Sequence[Path],
         arithmetic: str,
         settings: CallersSettings,
         interpret: bool = False,
     ) -> None:
-        super().__init__(placement.device, libraries)
+        super().__init__(placement.device)
         self.placement, self._arithmetic, self._settings = placement, arithmetic, settings
         self._interprets = interpret
         self.checks, self._lines = (*self.checks, "offsets"), Lines()
@@ -45,7 +43,7 @@ class FunctionAdapter(TorchAdapter):
             reason := why_no_room(case[far.far_rows], self.placement.of(far.far_rows))
         ):
             return NotRun("unsupported", reason)
-        runner = super().prepare(self._settings.with_autocast(call), op, case)
+        runner = super().prepare(call if request else self._settings.with_autocast(call), op, case)
         is_threaded = case.seed % 4 == 1 and not (case.history or case.options)
         if isinstance(runner, NotRun) or self.device != "cpu" or not is_threaded:
             return runner

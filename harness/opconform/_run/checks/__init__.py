@@ -6,6 +6,7 @@ from opconform._cases.variations import every_fourth, often_refilled, with_histo
 from opconform._spec.requests import GUARDS, Guarded, Opcheck, SideStream
 
 from .check import Check, Repro
+from .deployed import DEPLOYED_CHECK
 from .double_backward import DOUBLE_BACKWARD_CHECK
 from .export import EXPORT_CHECK
 from .invalid import INVALID_CHECK
@@ -23,8 +24,16 @@ _ALL = (
         lambda corpus, case: Guarded(GUARDS[case.seed % len(GUARDS)]).on(case),
         lambda corpus: corpus.sample(),
         optional=True,
+        needs_the_kernel_itself=True,
     ),
-    Check("reuse", with_history, every_fourth, for_functions=often_refilled),
+    Check(
+        "reuse",
+        with_history,
+        every_fourth,
+        for_functions=often_refilled,
+        needs_the_kernel_itself=True,
+    ),
+    DEPLOYED_CHECK,
     INVALID_CHECK,
     EXPORT_CHECK,
     Check(

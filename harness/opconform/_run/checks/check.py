@@ -32,6 +32,7 @@ class Check:
     gradients: bool = True  # Whether its cases ask for gradients, where a backend has them.
     needs_gradients: bool = False  # Whether it is pointless without them.
     optional: bool = False  # Whether it applies only to adapters that list it.
+    needs_the_kernel_itself: bool = False  # So that a function around a session cannot pass it.
     one_dtype: bool = False
     requires: tuple[str, ...] = ()  # Slow modules, imported once and not in each new worker.
     patience: float = 1  # Multiplies the time limit of a case.
