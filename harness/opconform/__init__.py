@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 _EXPORTS = {
+    "_api.assert_close": "assert_close",
     "_api.check": "check",
     "_api.check_model": "check_model",
     "_api.functions": "register_export torch_function",
@@ -20,6 +21,8 @@ _EXPORTS = {
     "_cases.draw": "Draw",
     "_cases.signatures.parsing": "signature",
     "_cases.signatures.signature": "Signature",
+    "_infer.capture": "capture",
+    "_infer.saved_calls": "load_calls",
     "_run.registry": "implements register",
     "_spec.backend": "Adapter Backend Implementation NotRun",
     "_spec.case": "Case",
@@ -33,6 +36,7 @@ _EXPORTS = {
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 
 if TYPE_CHECKING:
+    from ._api.assert_close import assert_close as assert_close
     from ._api.check import check as check
     from ._api.check_model import check_model as check_model
     from ._api.functions import register_export as register_export
@@ -48,6 +52,8 @@ if TYPE_CHECKING:
     from ._cases.draw import Draw as Draw
     from ._cases.signatures.parsing import signature as signature
     from ._cases.signatures.signature import Signature as Signature
+    from ._infer.capture import capture as capture
+    from ._infer.saved_calls import load_calls as load_calls
     from ._run.registry import implements as implements
     from ._run.registry import register as register
     from ._spec import Adapter as Adapter

@@ -243,3 +243,10 @@ def _fill_custom_op(operator: Any, state: tuple[Any, ...]) -> None:
 def _closure(function: Any) -> dict[str, Any]:
     cells = zip(function.__code__.co_freevars, function.__closure__ or ())
     return {name: cell.cell_contents for name, cell in cells}
+
+
+def operator_of(target: Any) -> Any:
+    """The registered operator that an overload or a `custom_op` belongs to, or None."""
+    target = getattr(target, "_opoverload", target)
+    target = target.overloadpacket if isinstance(target, torch._ops.OpOverload) else target
+    return target if isinstance(target, torch._ops.OpOverloadPacket) else None

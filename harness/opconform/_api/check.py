@@ -15,6 +15,7 @@ from opconform._backends.torch.forking import safest_start
 from opconform._cases.draw import Draw
 from opconform._cases.signatures.signature import Signature
 from opconform._process import OutOfTime, Start, time_limited
+from opconform._run.accuracy import accuracy_table
 from opconform._run.checks import CHECKS
 from opconform._run.failures import save_files
 from opconform._run.plan import OUT_OF_TIME
@@ -81,6 +82,7 @@ def check(
     keep_going: bool = False,
     in_process: bool = False,
     interpret: bool = False,
+    baseline: Callable[..., Any] | None = None,
 ) -> Report:
     """Tests whether a function of torch tensors gives the same results and gradients as a
     reference.
@@ -99,6 +101,8 @@ def check(
         raise UsageError(
             f"the kernel must be a function of torch tensors or a Node, not {kernel!r}"
         )
+    if baseline is not None and (not callable(baseline) or isinstance(kernel, Node)):
+        raise UsageError("baseline must be a function of torch tensors, and so must the kernel")
     if not isinstance(signature, Signature | None):
         raise UsageError(f"signature must come from opconform.signature, not {signature!r}")
     if callable(op) and examples is None and signature and signature.shapes:
@@ -122,6 +126,7 @@ def check(
     gradients = gradients and not isinstance(kernel, Node)
     main = device_of(examples, kernel) if device is None else str(device)
     callers = CallersSettings.of_this_thread(main, is_named=device is not None)
+    given = op
     results, notes, signatures = list[Result](), list[str](), list[Signature | None]()
 
     def kernels(target: "Described") -> Iterator[tuple[Backend, Implementation]]:
@@ -148,6 +153,13 @@ def check(
             numpy_dtype(dtype)  # It may need a slow import, which the workers then inherit.
         declared = [] if arithmetic is None else [Arithmetic(backend.name, op.name, arithmetic)]
         registry = Registry().add(op, backend, implementation, *declared)
+        other = replace(backend, name="baseline", dialects=["baseline"])
+        if baseline:
+            with contextlib.ExitStack() as own:
+                call = _targets(given, baseline, examples, replace(options, infers=False), own)[
+                    0
+                ].kernel
+            registry.add(other, Implementation("baseline", op.name, call))
         with (
             _progress() as progress,
             Session(registry, replace(settings, progress=progress), start) as session,
@@ -170,6 +182,9 @@ def check(
                 for dtype in (target.dtypes if dtypes is None else asked)
             }
             yield from session.results(op, backend, due)
+            if baseline:
+                subjects = [Subject(registry, op, backend, dtype) for dtype in due]
+                notes.append(accuracy_table(session, subjects, other))
 
     # Whatever the caller has turned off, or all gradients would be 0 on both sides.
     with torch.inference_mode(False), torch.enable_grad(), callers.suspended():

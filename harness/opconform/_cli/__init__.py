@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import typer
 
-from . import golden, model, replay, reports, run
+from . import check, golden, model, replay, reports, run
 from .options import Plugins, load, shared_plugins
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ app.add_typer(golden_app, name="golden")
 
 commands: list[Callable[..., None]] = [
     run.run,
+    check.check,
     replay.replay,
     model.model,
     reports.merge,

@@ -23,6 +23,10 @@ Unpinned = Annotated[bool, typer.Option("--unpinned", help="Let known failures f
 BaselineFile = Annotated[
     Path | None, typer.Option(metavar="REPORT.json", help="Fail only for what is worse than there.")
 ]
+ReportFolder = Annotated[
+    Path | None, typer.Option(metavar="DIR", file_okay=False, help="Write the report here.")
+]
+JunitFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Allow stored values to change.")]
 
 shared_plugins: list[str] = []

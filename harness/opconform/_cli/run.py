@@ -13,9 +13,11 @@ from opconform._run.settings import PROFILES
 from .options import (
     Backends,
     BaselineFile,
+    JunitFile,
     Names,
     Operators,
     Plugins,
+    ReportFolder,
     Unpinned,
     known,
     load,
@@ -35,12 +37,10 @@ def run(
     seed: Annotated[
         int | None, typer.Option(help="Default: 0, or a fresh one for nightly.")
     ] = None,
-    report: Annotated[
-        Path | None, typer.Option(metavar="DIR", file_okay=False, help="Write the report here.")
-    ] = None,
+    report: ReportFolder = None,
     workers: Annotated[str | None, typer.Option("-n", metavar="WORKERS", help="Or auto.")] = None,
     shard: Annotated[str | None, typer.Option(metavar="I/N", help="Run part I of N.")] = None,
-    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
+    junit: JunitFile = None,
     no_shrink: Annotated[
         bool, typer.Option("--no-shrink", help="Leave failures as found.")
     ] = False,

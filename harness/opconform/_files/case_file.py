@@ -47,16 +47,7 @@ def _encode_case(case: Case, prefix: str, tensors: dict[str, Array]) -> dict[str
 def read_case(path: Path, find_operator: Callable[[str], Operator]) -> tuple[Case, str]:
     """The case, and the check that it belongs to."""
     try:
-        tensors = read_tensors(path)
-        with safetensors.safe_open(path, "numpy") as file:
-            metadata = file.metadata() or {}
-        if "opconform" not in metadata:
-            raise UsageError("it is a safetensors file, but not one of opconform's")
-        header = json.loads(metadata["opconform"])
-        if header["format"] > FORMAT:
-            raise UsageError(
-                f"it has format {header['format']}, newer than {FORMAT}: upgrade opconform"
-            )
+        tensors, header = read_tensors(path), read_header(path)
         return _decode_case(find_operator(header["op"]), header, "", tensors), header["check"]
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from error
@@ -68,6 +59,19 @@ def read_case(path: Path, find_operator: Callable[[str], Operator]) -> tuple[Cas
         AttributeError,
     ) as error:
         raise UsageError(f"{path}: truncated or malformed ({describe_error(error)})") from error
+
+
+def read_header(path: Path) -> Any:
+    with safetensors.safe_open(path, "numpy") as file:
+        metadata = file.metadata() or {}
+    if "opconform" not in metadata:
+        raise UsageError("it is a safetensors file, but not one of opconform's")
+    header = json.loads(metadata["opconform"])
+    if header["format"] > FORMAT:
+        raise UsageError(
+            f"it has format {header['format']}, newer than {FORMAT}: upgrade opconform"
+        )
+    return header
 
 
 def read_tensors(path: Path) -> dict[str, Array]:

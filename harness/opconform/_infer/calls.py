@@ -72,7 +72,7 @@ class Calls:
         def plain_call(*inputs: Any, **attrs: Any) -> Any:
             named = dict(zip(input_names, inputs)) | attrs
             args, keywords = _less_defaults(named, positional, omitted)
-            return list(map(as_carried, _leaves(function(*args, **keywords))))
+            return list(map(as_carried, leaves(function(*args, **keywords))))
 
         def call(*inputs: Any, **attrs: Any) -> Any:
             named = dict(zip(input_names, inputs)) | attrs
@@ -90,7 +90,7 @@ class Calls:
             named |= {name: named[first] for name, first in aliases.items() if named[name] is None}
             named |= {name: _nested(nest, named) for name, nest in nests.items()}
             args, keywords = _less_defaults(named, positional, omitted)
-            returned = _leaves(function(*args, **keywords))
+            returned = leaves(function(*args, **keywords))
             for name in (name for name in pairs if name in updated):
                 pairs[name][...] = as_carried(numbers[name])
             return [*map(as_carried, returned), *changed]
@@ -163,7 +163,7 @@ def _default(parameter: inspect.Parameter | None, name: str) -> Any:
 
 def _add_argument(calls: Calls, name: str, values: Sequence[Any], is_item: bool = False) -> Any:
     """Takes its value in each example. Returns its name, or a nest of the names of its items."""
-    if any(not is_tensor(x) and any(map(is_tensor, _leaves(x))) for x in values):
+    if any(not is_tensor(x) and any(map(is_tensor, leaves(x))) for x in values):
         nest = _add_items(calls, name, values)
         calls.nests |= {} if is_item else {name: nest}
         return nest
@@ -277,10 +277,10 @@ def _as_complex(pairs: Any) -> Any:
         return torch.complex(pairs[..., 0], pairs[..., 1])
 
 
-def _leaves(value: Any) -> list[Any]:
+def leaves(value: Any) -> list[Any]:
     """What lists, tuples and dicts hold, other than None. A dict's items are in sorted order."""
     if isinstance(value, dict):
         value = [value[key] for key in sorted(value, key=str)]
     if isinstance(value, list | tuple):
-        return [leaf for item in value for leaf in _leaves(item)]
+        return [leaf for item in value for leaf in leaves(item)]
     return [] if value is None else [value]

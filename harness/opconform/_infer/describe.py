@@ -39,7 +39,7 @@ from .devices import placement_of
 from .example import Example
 from .fixed import Fixed, read_fixed, words_for
 from .generator import NearExamples
-from .modules import Lifted, lift_parameters
+from .modules import Lifted, lift_parameters, on_its_own
 from .outputs import Behaviour, try_reference, unread_inputs, with_natural_dtypes
 from .reference import Reference, results_of
 
@@ -155,7 +155,9 @@ def describe(
     plain = reference.function if isinstance(reference, TorchReference) else reference
     first = split_example(given[0])
     lifted = (
-        lift_parameters(plain, kernel, first, options.start) if kernel else Lifted(plain, _unknown)
+        lift_parameters(plain, kernel, first, options.start)
+        if kernel
+        else Lifted(on_its_own(plain), _unknown)
     )
 
     def read(calls: Sequence[Any]) -> Calls:
@@ -166,8 +168,8 @@ def describe(
         )
 
     form = read(given)
-    known = [_example(form, call) for call in form.flat]
-    dtypes = [_tested_dtype(example) for example in known]
+    known = [example_from(form, call) for call in form.flat]
+    dtypes = [tested_dtype(example) for example in known]
     own_dtypes = {key: _own_dtype(form.aliases.get(key, key), known, dtypes) for key in form.inputs}
     has_tensors = any(map(torch.is_tensor, form.flat[0].values()))
     kinds = ["torch"] if is_torch_reference else ["torch", "numpy"][:: 1 if has_tensors else -1]
@@ -210,7 +212,7 @@ def describe(
         notes.append("the kernel was run on numpy arrays, and so has no gradients")
 
     def draw_call(draw: Draw) -> dict[str, Any]:
-        example = _example(form, read([*given, drawn.drawn(examples, draw)]).flat[-1])  # type: ignore[arg-type]
+        example = example_from(form, read([*given, drawn.drawn(examples, draw)]).flat[-1])  # type: ignore[arg-type]
         return example.arguments
 
     hints, near = read_fixed(options.fixed, form, known), None
@@ -285,7 +287,7 @@ def _observe(
     natural = as_written if behaviour.kind == "torch" else _unknown
     return _Observed(
         behaviour,
-        *with_natural_dtypes(outputs, natural, examples, _tested_dtype(examples[0])),
+        *with_natural_dtypes(outputs, natural, examples, tested_dtype(examples[0])),
     )
 
 
@@ -309,7 +311,7 @@ def _unknown(*inputs: Any, **attrs: Any) -> list[Any]:
     return []
 
 
-def _example(form: Calls, flat: Mapping[str, Any]) -> Example:
+def example_from(form: Calls, flat: Mapping[str, Any]) -> Example:
     attrs = {attr.name: attr.coerce(flat[attr.name]) for attr in form.attrs}
     return Example({name: _array(name, flat[name]) for name in form.inputs}, attrs)
 
@@ -329,7 +331,7 @@ def _array(name: str, value: Any) -> Array | None:
     return np.array(to_numpy(value) if torch.is_tensor(value) else value)
 
 
-def _tested_dtype(example: Example) -> str:
+def tested_dtype(example: Example) -> str:
     present = list(example.present.values())
     return dtype_name(next(filter(is_float, present), present[0]))
 

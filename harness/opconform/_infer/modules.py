@@ -91,6 +91,11 @@ def lift_parameters(reference: Any, kernel: Any, example: Call, start: Start) ->
     return lifted
 
 
+def on_its_own(reference: Function) -> Function:
+    """A reference that is paired with no kernel. A module then keeps its parameters."""
+    return _taking(reference, {}, True) if _is_module(reference) else reference
+
+
 def _keyword(name: str) -> str:
     return "self_" + re.sub(r"\W", "_", name)
 

@@ -341,6 +341,8 @@ class Subject:
             return Verdict(discriminating=False, gaps=() if self._is_a_guess(case) else (gap,))
         if objection := check.review(self.backend.name, case, answers[-1]):
             last &= Verdict(objection)
+        if not any(x.problem for x in (*earlier, last)) and (found := check.across(case, answers)):
+            last = Verdict(found, symptom="other bits")
         for number, verdict in enumerate(earlier, 1):
             if verdict.problem:
                 problem = f"in call {number} of {len(answers)}, {verdict.problem}"

@@ -93,6 +93,14 @@ class Deployed(Request):
 
 
 @dataclass(frozen=True)
+class Rows(Request):
+    """It has these rows of the last case of its history, which each output has on its axis."""
+
+    rows: Sequence[int]
+    axes: Mapping[str, int]
+
+
+@dataclass(frozen=True)
 class Export(Request):
     """Export the kernel to ONNX, and run the model in its place."""
 

@@ -129,7 +129,9 @@ def test_a_report_says_which_library_ran_and_since_when_it_fails(cli):
     )
     assert cli("run", *options.split(), "--report=a").returncode == 1
     first = json.loads(Path("a/report.json").read_text())
-    (library,) = (x for x in first["environment"]["versions"] if x.endswith(".so") and "cuda" not in x)
+    (library,) = (
+        x for x in first["environment"]["versions"] if x.endswith(".so") and "cuda" not in x
+    )
     first["environment"] |= {"date": "2001-02-03", "commit": "abc"}
     first["environment"]["versions"][library] = "sha256:0"
     Path("a/report.json").write_text(json.dumps(first))

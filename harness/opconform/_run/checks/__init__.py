@@ -12,6 +12,7 @@ from .export import EXPORT_CHECK
 from .invalid import INVALID_CHECK
 from .layouts import LAYOUTS_CHECK
 from .offsets import OFFSETS_CHECK
+from .same_bits import BATCH_INVARIANCE_CHECK, DETERMINISM_CHECK
 
 _ALL = (
     Check("values", gradients=False),
@@ -53,6 +54,8 @@ _ALL = (
         optional=True,
         one_dtype=True,
     ),
+    DETERMINISM_CHECK,
+    BATCH_INVARIANCE_CHECK,
     OFFSETS_CHECK,
 )
 CHECKS = {check.name: check for check in _ALL}

@@ -1,6 +1,6 @@
 """What a check is: a way to choose cases, each of which says how it is to be run."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -43,4 +43,6 @@ class Check:
     only_by_name: bool = False  # Whether it runs only where it is asked for.
     # A further test of the results, given the backend's name. It gives what is wrong, or None.
     review: Callable[[str, Case, Results], str | None] = lambda backend, case, got: None
+    # The same for the results of all calls of a case.
+    across: Callable[[Case, Sequence[Results]], str | None] = lambda case, answers: None
     repro: Callable[[Case], Repro | None] = lambda case: None  # A failure's files, if unusual.

@@ -1,0 +1,1 @@
+"""Files of candidate kernels, which only workers ever import."""
