@@ -101,7 +101,7 @@ def worst_shares(name, seed, count):
         results = Call(described.kernel, op, case, Placement("cpu")).results()
         got = dict(zip(op.result_dtypes(case), results))
         plain = precision("float32", "float32")
-        for number, exactness in enumerate([plain, op.guesses.on_far_data(plain, case)]):
+        for number, exactness in enumerate([plain, op.guesses.precision_on(case, plain)]):
             verdict = corpus.judge.verdict(case, got, exactness)
             worst[number] = max(worst[number], verdict.worst_share)
     return worst

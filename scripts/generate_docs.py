@@ -16,6 +16,7 @@ from opconform._run.settings import Settings
 from opconform._run.subject import Subject
 from opconform._run.support import supported
 from opconform._spec import Arithmetic, KnownFailure, NotRun, Registry, Unsupported
+from opconform._standard.registering import register_standard
 
 DOCS = Path(__file__).parent.parent / "docs"
 SAVED_FINDINGS = DOCS / "findings"
@@ -92,10 +93,12 @@ def finding_lines(
 
 def pins_of(registry: Registry) -> dict[str, list[tuple[Subject, KnownFailure]]]:
     """By the name of each backend that has any."""
+    standard = register_standard(registry)
     found = {
         name: [
             (Subject(registry, op, backend, pin.dtype), pin)
-            for op in catalogue(registry)
+            for op in (*catalogue(registry), *standard)
+            if registry.implementation(backend, op)
             for pin in registry.declared(KnownFailure, backend, op)
         ]
         for name, backend in sorted(registry.backends.items())

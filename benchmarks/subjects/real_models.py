@@ -152,9 +152,10 @@ def deployed(graph, form, inputs):
         if any(node.op_type.endswith("Pool") for node in graph.graph.node):
             batches = iter([{name: x.numpy() for name, x in inputs.items()}])
             reader = types.SimpleNamespace(get_next=lambda: next(batches, None))
-            quantization.quantize_static(graph, "deployed.onnx", reader)
+            quantization.quantize_static(graph, "deployed.onnx", reader, reduce_range=True)
         else:
-            quantization.quantize_dynamic(graph, "deployed.onnx", op_types_to_quantize=["MatMul"])
+            # With all 8 bits, ONNX Runtime's sums saturate on a CPU that has no VNNI.
+            quantization.quantize_dynamic(graph, "deployed.onnx", ["MatMul"], reduce_range=True)
     return graph if form == "float32" else onnx.load("deployed.onnx")
 
 

@@ -70,7 +70,8 @@ def test_an_installed_copy_runs_anywhere_with_the_same_cases(
     results = read_results(tmp_path / "installed")
     assert {result["check"]: result["status"] for result in results}["golden"] == "passed"
     cli("run", "nms", *QUICK, "--report=checkout")
-    assert results == read_results(tmp_path / "checkout")
+    for ours, theirs in zip(results, read_results(tmp_path / "checkout"), strict=True):
+        assert ours | {"versions": None} == theirs | {"versions": None}  # Each built its library.
     refusal = run(opconform, "golden", "update", "nms", cwd=tmp_path, check=False)
     assert (refusal.returncode, "installed copy" in refusal.stderr) == (2, True)
 

@@ -4,6 +4,8 @@ import numpy as np
 
 from opconform import KnownFailure, register
 
+SEEN = {"openvino": ["2026.5.1"]}
+
 register(
     KnownFailure(
         "openvino",
@@ -18,6 +20,27 @@ register(
             "sampling_ratio": 1,
             "pool_mode": "max",
         },
-        versions={"openvino": ["2026.5.1"]},
+        versions=SEEN,
+    ),
+    KnownFailure(
+        "openvino",
+        "roi_align",
+        "it divides by zero and crashes if there is no region",
+        when=lambda case: not case["rois"].size,
+        pinned={
+            "input": np.ones((1, 1, 1, 1)),
+            "rois": np.ones((0, 5)),
+            "output_height": 1,
+            "output_width": 1,
+        },
+        versions=SEEN,
+    ),
+    KnownFailure(
+        "openvino",
+        "gather",
+        "it divides by zero and crashes if the result is empty",
+        when=lambda case: not (case["input"].size and case["indices"].size),
+        pinned={"input": np.ones(33), "indices": [], "axis": 0},
+        versions=SEEN,
     ),
 )

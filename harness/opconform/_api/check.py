@@ -257,7 +257,8 @@ def _targets(
     if options.fixed:
         raise UsageError("fixed needs examples: an operator's own generator chooses its cases")
     op = load_registry().operator(op) if isinstance(op, str) else op
-    op._for_run(Settings(options.seed, math.ceil(PROFILES["default"] * options.effort)))
+    count = math.ceil(PROFILES["default"] * options.effort)
+    op._for_run(Settings(options.seed, count), usual_dtype(op.dtypes))
     if isinstance(op, Inferred) and not isinstance(kernel, Node):
         kernel = op.as_kernel(kernel)
     return [as_described(op, kernel, [usual_dtype(op.dtypes)], options)]

@@ -68,7 +68,8 @@ class Corpus:
 
     @cached_property
     def golden(self) -> list[Case]:
-        return [case for case in read_golden(self.op).values() if case.dtype == self.dtype]
+        files = [case for case in read_golden(self.op).values() if case.dtype == self.dtype]
+        return files + self.op._stored_cases(self.dtype)
 
     def with_cotangent(self, case: Case, later: Sequence[str] | None = None) -> Case:
         """Gives one to the first output and to the `later` ones: by default those with `grad`.

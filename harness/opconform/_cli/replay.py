@@ -1,5 +1,6 @@
 """opconform replay."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -20,7 +21,7 @@ from .options import (
 
 if TYPE_CHECKING:
     from opconform._api.replay import Saved
-    from opconform._spec import Registry, Result
+    from opconform._spec import Operator, Registry, Result
 
 
 def replay(
@@ -34,9 +35,20 @@ def replay(
     # A folder of failures may hold those of models too.
     within = [x.parent for path in files for x in sorted(path.glob("model-*/model.onnx"))]
     models = [*filter(is_a_models, files), *within]
-    cases = read_saved([x for x in files if x not in models], registry.operator, bool(within))
+    find = functools.partial(_operator, registry, asked)
+    cases = read_saved([x for x in files if x not in models], find, bool(within))
     results = replayed(registry, cases, asked or list(registry.backends), unpinned)
     print_replayed(itertools.chain(results, _replayed_models(models, asked)), registry, asked)
+
+
+def _operator(registry: "Registry", backends: Sequence[str], name: str) -> "Operator":
+    from opconform._spec.registry import STANDARD_PREFIX
+
+    if name.startswith(STANDARD_PREFIX) and name not in registry.operators:
+        from opconform._standard.registering import register_standard
+
+        register_standard(registry, backends)
+    return registry.operator(name)
 
 
 def replayed(

@@ -50,6 +50,9 @@ def run(
     keep_going: Annotated[
         bool, typer.Option("--keep-going", help="Run a check's cases after one has failed.")
     ] = False,
+    onnx_standard: Annotated[
+        bool, typer.Option("--onnx-standard", help="Test ONNX's operators, such as onnx.Softmax.")
+    ] = False,
     plugins: Plugins = None,
 ) -> None:
     """Run the conformance tests."""
@@ -65,10 +68,12 @@ def run(
     from opconform._spec.dtypes import DTYPES
     from opconform._spec.errors import UsageError
     from opconform._spec.outcome import BAD_USAGE, decide
+    from opconform._spec.registry import STANDARD_PREFIX
 
     registry = load(plugins, warn=False)  # The summary does.
+    onnx_standard |= any(name.startswith(STANDARD_PREFIX) for name in operators or [])
     options: dict[str, Iterable[object]] = {
-        "operator": [registry.operator(name).name for name in operators or []],
+        "operator": [x if onnx_standard else registry.operator(x).name for x in operators or []],
         "backend": [registry.backend(name).name for name in backends or []],
         "require": [registry.backend(name).name for name in require or []],
         "dtype": known("dtype", dtypes, DTYPES),
@@ -82,7 +87,7 @@ def run(
     }
     arguments = [f"--conform-{name}={v}" for name, values in options.items() for v in values]
     arguments += ["--conform-unpinned"] * unpinned + ["--conform-no-shrink"] * no_shrink
-    arguments += ["--conform-keep-going"] * keep_going
+    arguments += ["--conform-keep-going"] * keep_going + ["--conform-onnx-standard"] * onnx_standard
     if junit:
         arguments.append(f"--junitxml={junit}")
     if workers:

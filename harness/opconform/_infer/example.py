@@ -104,6 +104,7 @@ class Hints:
     words: Mapping[str, Sequence[str]] = field(default_factory=dict)  # To try for a string.
     gradients: bool = True  # Whether the backward pass is run too.
     packed: Collection[str] = ()  # Inputs whose dtype says that any bits are valid.
+    numbers: Collection[str] = ()  # Inputs of integers that are data, and no indices.
     constants: Sequence[int] = ()  # From the kernel's code.
     reference_constants: Sequence[int] = ()
 

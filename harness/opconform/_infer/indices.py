@@ -95,6 +95,7 @@ class Inquiry:
         else:
             low = 0 if self._low <= 0 or self._takes_zero() else 1
             sizes = self._others_of_size(limit) + self._products(limit) or self._of_size(limit)
+            sizes = sizes or (Size(limit),)  # It is a product of the input's own extents.
             high = tuple(size.plus(0 if reaches or low == 1 else -1) for size in sizes)
         also = self._sentinels(limit)
         writes = bool(self._hints.updated) or self._uses.writes_at_indices

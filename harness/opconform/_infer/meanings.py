@@ -5,8 +5,9 @@ import re
 import numpy as np
 
 from opconform._cases.signatures.floats import Floats
-from opconform._cases.signatures.integers import Bits, Quantised
+from opconform._cases.signatures.integers import Bits, Integers, Quantised
 from opconform._cases.signatures.masks import Mask
+from opconform._cases.signatures.sizes import Size
 from opconform._cases.signatures.structures import structures_of
 from opconform._cases.signatures.values import Unused, Values
 from opconform._spec import Array, dtype_name, is_float, widen
@@ -38,6 +39,8 @@ def values_of_inputs(prober: Prober, hints: Hints) -> tuple[dict[str, Values], b
             found[name] = _floats(name, widen(array), uses, may_be_nan)
         elif array.itemsize < 4:
             found[name] = _narrow(name, array, name in (*uses.unpacked, *hints.packed))
+        elif name in hints.numbers:
+            found[name] = Integers((Size(int(array.max())),), int(array.min()), name=name)
         else:
             inquiry = Inquiry(name, prober, uses, hints)
             found[name] = inquiry.values()

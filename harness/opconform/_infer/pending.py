@@ -85,7 +85,7 @@ class Pending(Operator):
     def has_written_gradient(self) -> bool:
         return True
 
-    def _for_run(self, settings: Any) -> None:
+    def _for_run(self, settings: Any, dtype: str | None) -> None:
         self._infer(settings)
 
     def _infer(self, settings: Settings) -> None:

@@ -38,7 +38,7 @@ QUANTISED_INPUTS = {
 SELF_QUANTISING = _names("DynamicQuantizeMatMul DynamicQuantizeLSTM MatMulNBits")
 # onnx.reference goes through their elements in a Python loop.
 LOOPED = _names("""
-    Col2Im DeformConv GridSample LRN LpPool MaxUnpool NonMaxSuppression RoiAlign ScatterElements
+    Col2Im DeformConv GridSample LRN MaxUnpool NonMaxSuppression RoiAlign ScatterElements
 """)
 
 

@@ -16,12 +16,17 @@ from .evidence import Evidence
 from .graph import name_of
 from .judging import Closeness, closeness, judge_by_size
 from .lowering import stray_node
+from .node_kinds import QUANTISED_INPUTS
 from .node_text import describe_node
 from .parts import Parts
 from .remote import Remote
 
 # As shares of a tensor's size: clipping that is worth a note, and that leaves little to judge.
 SOME_CLIPPING, MUCH_CLIPPING = 0.01, 0.3
+SATURATES = (
+    "on an x86 CPU without VNNI, ONNX Runtime's products of uint8 and int8 saturate: "
+    "quantise with reduce_range=True, or with uint8 weights"
+)
 STRAY = "If that is meant, pass arithmetic='16bit_throughout'"
 
 
@@ -131,7 +136,11 @@ class ModelVerdict:
                 0
             ].problem:
                 return diagnosis.of_the_graph(parts, whose)
-        return diagnosis.of_the_runtime(self.runner(), self.is_onnx_runtime)
+        found = diagnosis.of_the_runtime(self.runner(), self.is_onnx_runtime)
+        kinds = {node.op_type for node in graph.nodes if name_of(node) == found.node}
+        if self.is_onnx_runtime and any(len(QUANTISED_INPUTS.get(x, ())) > 1 for x in kinds):
+            found.lines.append(SATURATES)
+        return found
 
     def account_for(self, result: Result) -> None:
         """Adds what a pass rests on."""

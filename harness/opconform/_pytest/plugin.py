@@ -7,6 +7,7 @@ import secrets
 import tempfile
 from collections.abc import Generator
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -21,6 +22,7 @@ SEED = pytest.StashKey[int]()
 CHECKED = pytest.StashKey[Surroundings]()
 SHARED = pytest.StashKey[tempfile.TemporaryDirectory[str]]()
 RUN_PLUGIN = "opconform-run"
+STANDARD = Path(__file__).parent / "packaged" / "onnx_standard.py"
 _REPEATED = {
     "backend": "test only this backend",
     "require": "fail unless this backend compares something",
@@ -46,6 +48,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--conform-report", metavar="DIR", help="write report.json, report.html and failures here")
     add("--conform-shard", metavar="I/N", help="run part I of N, for `opconform merge`")
     add("--conform-baseline", metavar="REPORT.json", help="fail only for what is worse than there")
+    add("--conform-onnx-standard", action="store_true", help="test only ONNX's standard operators")
     add("--conform-keep-going", action="store_true", help="run a check's cases after one fails")
     add("--conform-no-shrink", action="store_true", help="report each failure as it was found")
     add("--conform-in-process", action="store_true", help="run kernels here, unprotected")
@@ -58,6 +61,8 @@ def pytest_configure(config: pytest.Config) -> None:
     if seed is None:
         seed = secrets.randbelow(2**31) if config.option.conform_profile == "nightly" else 0
     config.stash[SEED] = seed
+    if config.option.conform_onnx_standard and str(STANDARD) not in config.args:
+        config.args.append(str(STANDARD))  # Last, so that the user's backends are registered.
     config.pluginmanager.register(_Receiver(config))
 
 

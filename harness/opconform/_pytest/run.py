@@ -3,7 +3,7 @@
 import base64
 import contextlib
 import json
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ from opconform._run.session import Session
 from opconform._run.settings import FAILURE_FOLDER, PROFILES, Settings
 from opconform._run.shards import Shard
 from opconform._run.spelling import misspelt_names, unmatched_names
-from opconform._spec import DTYPES, Record, UsageError, decide, require_known
+from opconform._spec import DTYPES, Operator, Record, UsageError, decide, require_known
 from opconform._spec.limits import require_valid_limits
 from opconform._spec.outcome import BAD_USAGE
 
@@ -107,6 +107,14 @@ class Run:
         }
 
     def items(self, collector: pytest.Collector, name: str, suite: Suite) -> list[pytest.Item]:
+        operators: Sequence[Operator] = (
+            () if self._option.conform_onnx_standard else suite.operators
+        )
+        if suite.is_standard:
+            from opconform._standard.registering import register_standard
+
+            named = [*self._option.conform_backend, *self._option.conform_require]
+            operators = register_standard(self._registry, named)
         return [
             ConformanceItem.from_parent(
                 collector,
@@ -116,7 +124,7 @@ class Run:
                 runner=self._runner,
                 baseline=self.baseline,
             )
-            for op in suite.operators
+            for op in operators
             for subject, check in self._selection.tests(self._registry, op)
         ]
 
@@ -159,6 +167,8 @@ class Run:
 
         def is_wanted(item: pytest.Item) -> bool:
             if isinstance(item, ConformanceItem) and not item.subject.is_registered:
+                return False
+            if self._option.conform_onnx_standard and not isinstance(item, ConformanceItem):
                 return False
             is_named = name not in known or name in operators_of(item, known)
             return is_named and self._shard.holds(shard_key(item))

@@ -11,7 +11,7 @@ from opconform._run.subject import Subject
 from opconform._spec import Operator, Record, Registry
 
 KINDS = ("operator", "backend", "dtype", "check")
-PACKAGED = Path(__file__).parent / "packaged" / "conformance.py"
+PACKAGED = Path(__file__).parent / "packaged"
 
 
 class Selection:
@@ -21,7 +21,7 @@ class Selection:
         self._option = option = config.option
         self._chosen = {kind: getattr(option, f"conform_{kind}") for kind in KINDS}
         is_given = config.args_source == pytest.Config.ArgsSource.ARGS
-        paths = [x for x in config.args if is_given and Path(x) != PACKAGED]
+        paths = [x for x in config.args if is_given and Path(x).parent != PACKAGED]
         # What chooses among the tests in ways that a result's name does not show.
         self.narrowing: list[str] = list(filter(None, [option.keyword, option.markexpr, *paths]))
 
@@ -30,6 +30,7 @@ class Selection:
         words = [f"{kind} {x}" for kind, names in self._chosen.items() for x in sorted(set(names))]
         flags = ("k", option.keyword), ("m", option.markexpr)
         words += [f"-{flag} {x}" for flag, x in flags if x]
+        words += ["ONNX's standard"] * option.conform_onnx_standard
         return ", ".join(words + ["unpinned"] * option.conform_unpinned) or "all"
 
     def tests(self, registry: Registry, op: Operator) -> list[tuple[Subject, str]]:

@@ -10,6 +10,7 @@ from typing import Any
 import jinja2
 
 from opconform._spec.coverage import range_lines
+from opconform._spec.dtypes import DTYPES
 from opconform._spec.outcome import STATUSES, Record, change_kind
 
 from .changes import failures_of, problem_of, recorded_change, sections
@@ -31,7 +32,7 @@ def render(report: Mapping[str, Any], failing: Sequence[Record]) -> str:
         "change": change_kind,
     }
     environment.filters |= {"problem": problem_of, "all_old": is_all_old, "commands": _commands}
-    environment.filters |= {"files": _files, "ranges": range_lines}
+    environment.filters |= {"files": _files, "ranges": range_lines, "planned": _planned}
     old = [record for record in report["results"] if change_kind(record) == "old"]
     groups = faults([*failing, *old])
     changes = filter(None, map(recorded_change, report["results"]))
@@ -49,11 +50,30 @@ def render(report: Mapping[str, Any], failing: Sequence[Record]) -> str:
         anchors={key: f"cell-{number}" for number, key in enumerate(grouped)},
         operators=sorted({op for op, _ in grouped}),
         backends=sorted({backend for _, backend in grouped}),
+        by_dtype=_by_dtype(report["results"]),
         counts={status: counts[status] for status in STATUSES if counts[status]},
         heat=_heat,
         bar=_bar,
         first_index=_first_index,
     )
+
+
+def _by_dtype(records: Sequence[Record]) -> dict[str, tuple[list[str], dict[str, Any]]]:
+    """For each backend, its dtypes, and its results by operator and dtype."""
+    found: dict[str, dict[str, dict[str, list[Record]]]] = {}
+    for x in sorted(records, key=lambda x: (x["backend"], x["op"])):
+        found.setdefault(x["backend"], {}).setdefault(x["op"], {}).setdefault(
+            x["dtype"], []
+        ).append(x)
+    order = [*DTYPES, *sorted({x["dtype"] for x in records} - set(DTYPES))]
+    return {
+        name: ([x for x in order if any(x in row for row in rows.values())], rows)
+        for name, rows in found.items()
+    }
+
+
+def _planned(records: Sequence[Record]) -> int:
+    return sum(x["coverage"]["planned"] if x["coverage"] else x["cases"] for x in records)
 
 
 def _commands(message: str, file: str) -> list[tuple[str, str]]:

@@ -12,10 +12,18 @@ from opconform._process import Raised
 from opconform._spec import Adapter, Array, Case, NotRun, Operator, Registry, Runner
 from opconform._spec.backward import as_run
 from opconform._spec.dtypes import as_bytes
-from opconform._spec.errors import CannotRun, NoGradient, TooLarge, Violation
+from opconform._spec.errors import (
+    CannotRun,
+    NoGradient,
+    TableError,
+    TooLarge,
+    Violation,
+    describe_error,
+    one_line,
+)
 from opconform._spec.guesses import KernelCost
 
-from .refusals import Cause, cause_of
+from .refusals import BUGS, Cause, cause_of
 
 
 class Probe(NamedTuple):
@@ -111,7 +119,7 @@ def _execute(adapter: Adapter, call: Any, op: Operator, case: Case) -> Reply:
     for step in cases:
         key = repr((step.attrs, [(name, x.ndim, x.dtype) for name, x in step.tensors.items()]))
         if key not in runners:
-            prepared = adapter.prepare(call, op, step)
+            prepared = _prepare(adapter, call, op, step)
             if isinstance(prepared, NotRun):
                 return prepared
             runners[key] = prepared
@@ -123,6 +131,15 @@ def _execute(adapter: Adapter, call: Any, op: Operator, case: Case) -> Reply:
             if _contents(tensor) != contents[name] and name not in op.output_dtypes(step):
                 raise Violation(f"modified its input {name}")
     return answers
+
+
+def _prepare(adapter: Adapter, call: Any, op: Operator, case: Case) -> Runner | NotRun:
+    try:
+        return adapter.prepare(call, op, case)
+    except Exception as error:
+        if not op.is_optional or isinstance(error, (*BUGS, TableError, TypeError, AttributeError)):
+            raise
+        return NotRun("unsupported", f"it does not load: {one_line(describe_error(error), 200)}")
 
 
 def _contents(tensor: Array) -> bytes:

@@ -73,6 +73,8 @@ class Plan:
                 self._try(case, only_if_new=True)
 
     def finish(self) -> None:
+        for name in self._coverage.judged:  # An optional output may be in only some cases.
+            self._coverage.unjudged.pop(name, None)
         if self.result.cases and not self.result.failure:
             self._coverage.unreached = self._subject.unreached(self.investigation.runtime)
         if self._over_estimate and not self.result.failure:

@@ -132,7 +132,6 @@ class Session:
         companions: Sequence[str] = (),
     ) -> Result:
         """Runs the check's own cases or the given ones, and then those that a baseline recorded."""
-        op._for_run(self.settings)
         subject = Subject(self.registry, op, backend, dtype)
         check = CHECKS[check] if isinstance(check, str) else check
         result = Result(op.name, backend.name, dtype, check.name)
@@ -140,6 +139,7 @@ class Session:
             return result.add(Answer.LEFT_OUT, reason, cases=0)
         try:
             self._make_cases_while_waiting(backend)
+            op._for_run(self.settings, None if check.name == "golden" else dtype)
             found = self.availability(subject, check)
             result.versions |= found.versions
             if found.problem:
@@ -187,8 +187,8 @@ class Session:
         coming, self._first_results = self._first_results, ()
         # A mistake in a description is raised again by the result that meets it.
         with contextlib.suppress(Exception):
-            for subject, check in coming:
-                subject.op._for_run(self.settings)
+            for subject, check in (pair for pair in coming if pair[1].name != "golden"):
+                subject.op._for_run(self.settings, subject.dtype)
                 corpus = self.corpus(subject)
                 if corpus.is_on_disk or not self.runtime(backend).worker.is_importing:
                     return

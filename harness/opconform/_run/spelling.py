@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from opconform._spec import DTYPES, KnownFailure, Registry
 from opconform._spec.errors import unknown
+from opconform._spec.registry import STANDARD_PREFIX
 
 from .checks import CHECKS
 
@@ -29,9 +30,14 @@ def _unmatched(entries: Iterable[tuple[str, list[Use]]], only_near: bool) -> lis
             for kind, names, valid in uses
             for name in names
             if name not in valid
+            and not (kind == "operator" and _is_unloaded(name, valid))
             and (not only_near or difflib.get_close_matches(name, valid, cutoff=0.8))
         )
     )
+
+
+def _is_unloaded(name: str, operators: Collection[str]) -> bool:
+    return name.startswith(STANDARD_PREFIX) and f"{STANDARD_PREFIX}Add" not in operators
 
 
 def _dialects(registry: Registry) -> tuple[set[str], set[str]]:

@@ -31,10 +31,9 @@ class StandIns:
     ) -> None:
         """`run` counts a case unless the kernel refuses it. Without it, none is drawn."""
         subject = self.investigation.subject
-        guesses = subject.op.guesses
-        assert guesses is not None
-        guesses.learn_limits(subject.dtype, subject.backend.name, self._takes)
-        found = (guesses.direction(step) for step in (case, *case.history))
+        if guesses := subject.op.guesses:
+            guesses.learn_limits(subject.dtype, subject.backend.name, self._takes)
+        found = (guesses.direction(step) for step in (case, *case.history) if guesses)
         direction = next(filter(None, found), LAYOUTS if case.layouts else OTHER_CALLS)
         label = self._labels.setdefault(direction.words, f"{direction.words} ({refused.reason})")
         self.coverage.refused[label] += 1
@@ -48,8 +47,7 @@ class StandIns:
 
         found = self.investigation
         subject, guesses = found.subject, found.subject.op.guesses
-        assert guesses is not None
-        for choices in guesses.stand_ins(case):
+        for choices in guesses.stand_ins(case) if guesses else ():
             if base := redraw(subject.op, subject.dtype, choices, rest=choices[0]):
                 base = replace(base, name=f"in_place_of_{case.name}")
                 if subject.claims(other := subject.derive(found.check, found.corpus, base)):
@@ -61,6 +59,8 @@ class StandIns:
         case = replace(found.subject.op.case(found.subject.dtype, **arguments), name="at_a_limit")
         if self.kinds.result.failure:
             return False
+        if not found.subject.claims(case):  # The user has said what becomes of it.
+            return not found.subject.why_declined(case)
         outcome = found.attempt(case)
         if not isinstance(outcome, NotRun) and outcome.problem and not outcome.estimated:
             self.kinds.add(case, outcome)

@@ -137,12 +137,13 @@ class Subject:
 
     def checks(self, in_every_dtype: bool = False) -> list[str]:
         """Those that get a result. What is wholly unsupported gets one, to say so."""
+        has_golden = bool(self.op.golden or self.op._stored_cases(self.dtype))
         if self.is_reference:
             own_gradient = ["gradients"] if self.has_gradients and self.dtype == "float64" else []
-            return own_gradient + (["golden"] if self.op.golden else [])
+            return own_gradient + (["golden"] if has_golden else [])
         if self.why_unsupported(CHECKS["values"]):
             return ["values"]
-        left_out = {"golden": not self.op.golden, "gradients": not self.op.has_gradient(self.dtype)}
+        left_out = {"golden": not has_golden, "gradients": not self.op.has_gradient(self.dtype)}
         return [
             name
             for name, check in CHECKS.items()
@@ -314,7 +315,7 @@ class Subject:
         return self._runs_a_session[0]
 
     def _has_fewer_axes(self, case: Case) -> bool:
-        guesses = self.op.guesses
+        guesses = None if self.op.is_optional else self.op.guesses
         return bool(guesses and any(guesses.rank_change(x) < 0 for x in (case, *case.history)))
 
     def as_sent(self, case: Case, judge: Judge) -> Case:
@@ -396,6 +397,8 @@ class Subject:
             cause is Cause.REFUSAL or (cause is Cause.SLIP and judge.apply(refuses_layouts, case))
         ):
             return NotRun("unsupported", f"the kernel refuses them: {one_line(str(raised), 100)}")
+        if self.op.is_optional and cause in (Cause.REFUSAL, Cause.SLIP):
+            return Refused("unsupported", one_line(str(raised), 160))
         if (guesses := self.op.guesses) and self._is_a_guess(case):
             is_excused = cause is Cause.SLIP and (
                 any(map(guesses.rank_change, (case, *case.history)))
@@ -433,7 +436,12 @@ class Subject:
         if is_optional and (is_alone or is_stuck):
             return NotRun("unsupported", f"the kernel gives no {output} to differentiate")
         found = self.attempt(check, without, runtime, judge, most_runs)
-        if isinstance(found, NotRun) or found.problem or output in found.unjudged:
+        if (
+            Invalid.of(case)
+            or isinstance(found, NotRun)
+            or found.problem
+            or output in found.unjudged
+        ):
             return found
         is_known = output in self._detached or not found.answers
         if is_known or self.judged(check, case, found.answers, judge, most_runs).problem:

@@ -128,6 +128,8 @@ class Operator:
     independent_axes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     golden: Path | str | None = None
     is_from_examples: ClassVar[bool] = False
+    # Whether a runtime may lack any part of it, and says so with an error of any kind.
+    is_optional: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         try:
@@ -159,8 +161,12 @@ class Operator:
         op: Operator = pending.Pending(name, reference, examples, *rest)
         return op
 
-    def _for_run(self, settings: Any) -> None:
-        """Comes before its first result in a run."""
+    def _for_run(self, settings: Any, dtype: str | None) -> None:
+        """Comes before each of its results in a run. One that draws no cases has no dtype."""
+
+    def _stored_cases(self, dtype: str) -> list[Case]:
+        """Golden cases that are in no folder."""
+        return []
 
     @property
     def has_written_gradient(self) -> bool:
@@ -376,7 +382,8 @@ def _require_well_formed(op: Operator) -> None:
 def _require_names(op: Operator) -> None:
     arguments = [*(spec.name for spec in op.inputs), *(spec.name for spec in op.attrs)]
     outputs = [output.name for output in op.outputs]
-    for name in (op.name, *arguments, *outputs):
+    own = op.name.removeprefix("onnx.") if isinstance(op.name, str) else op.name
+    for name in (own, *arguments, *outputs):
         if not (isinstance(name, str) and name.isidentifier()):
             raise UsageError(f"{name!r} is not an identifier")
     if len({*arguments, "cotangent"}) <= len(arguments):

@@ -12,6 +12,7 @@ from .operator import Operator
 
 Entry = Operator | Backend | Implementation | Declaration
 D = TypeVar("D", bound=Declaration)
+STANDARD_PREFIX = "onnx."  # Such operators are registered only for a run that asks for them.
 
 
 @dataclass

@@ -162,8 +162,10 @@ def within_atol(got: Results, stored: Results, atol: float) -> Verdict:
         if mismatch := _shape_problem(name, got[name], want):
             return Verdict(mismatch, symptom="a wrong shape")
         a, b = widen(got[name]), widen(want)
+        if is_real := dtype_name(want) in FLOATS:  # As in the bound, infinity ends the range.
+            top = float(finfo(dtype_name(want)).max)
+            a, b = a.clip(-top, top), b.clip(-top, top)
         gap = np.nan_to_num(np.abs(a * 1.0 - b), nan=np.inf, posinf=np.inf)
-        is_real = dtype_name(want) in FLOATS
         is_same = (a == b) | (np.isnan(a) & np.isnan(b))
         error = np.where(is_same, 0.0, gap if is_real else np.maximum(gap, 1))
         comparison = Comparison(error, np.full(b.shape, atol if is_real else 0.0), np.isnan(b))

@@ -46,7 +46,8 @@ def lowered(graph, form):
     if form == "float16":
         return convert_float_to_float16(graph, keep_io_types=True)
     if form == "dynamic":
-        quantization.quantize_dynamic(graph, "lowered.onnx")
+        # With all 8 bits, ONNX Runtime's sums saturate on a CPU that has no VNNI.
+        quantization.quantize_dynamic(graph, "lowered.onnx", reduce_range=True)
     elif form == "qdq":
         quantization.quantize_static(graph, "lowered.onnx", Calibration())
     else:

@@ -96,7 +96,7 @@ def test_the_page_shows_the_run_and_keeps_names_as_text(browser, cli, tmp_path, 
 
     assert (seen["title"], seen["foreign"]) == ("opconform report", 0)
     assert seen["headings"] == ["", HOSTILE, "right", "negate"]
-    assert seen["matrix"] == ["failed 2", "passed 11"]
+    assert seen["matrix"] == ["failed 22", "passed 11"]
     assert (seen["closed"], seen["opened"]) == ([False, False], [False, True])
     assert f"Corners reached: {HOSTILE}" in seen["cell"]
     assert re.search(rf"unsupported\s+{re.escape(HOSTILE)}", seen["cell"])

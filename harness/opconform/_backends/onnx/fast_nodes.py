@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from opconform._spec import Array
+from opconform._spec.dtypes import ONNX_CODES, ONNX_DTYPES, Array, numpy_dtype
 
 Attrs = Mapping[str, Any]
 
 
-class _Windows:
+class Windows:
     """Where a filter of these taps lies on the padded input, at each position of the output."""
 
     def __init__(self, attrs: Attrs, extents: Sequence[int], taps: Sequence[int]) -> None:
@@ -67,7 +67,7 @@ def _along(values: Array | None, axis: int, x: Array) -> Any:
 
 def convolve(attrs: Attrs, x: Array, weight: Array, bias: Array | None = None) -> Array:
     """One matrix product for each tap of the filter."""
-    groups, windows = attrs.get("group", 1), _Windows(attrs, x.shape[2:], weight.shape[2:])
+    groups, windows = attrs.get("group", 1), Windows(attrs, x.shape[2:], weight.shape[2:])
     filters = weight.reshape(groups, -1, *weight.shape[1:])
     total = np.zeros((len(x), groups, filters.shape[1], math.prod(windows.extents)))
     for tap, pixels in windows.views(windows.padded(x)):
@@ -81,7 +81,7 @@ def _convolve_back(attrs: Attrs, x: Array, weight: Array, bias: Array | None = N
     if "output_shape" in attrs or attrs.get("auto_pad", b"").startswith(b"SAME"):
         raise NotImplementedError
     groups, rank, taps = attrs.get("group", 1), x.ndim - 2, weight.shape[2:]
-    windows = _Windows(attrs, [2**30] * rank, taps)
+    windows = Windows(attrs, [2**30] * rank, taps)
     axes = zip(
         x.shape[2:], windows.strides, windows.reaches, attrs.get("output_padding", [0] * rank)
     )
@@ -96,16 +96,21 @@ def _convolve_back(attrs: Attrs, x: Array, weight: Array, bias: Array | None = N
 
 
 def _max_pool(attrs: Attrs, x: Array) -> Array:
-    windows, wide = _Windows(attrs, x.shape[2:], attrs["kernel_shape"]), x.astype(np.float64)
+    windows, wide = Windows(attrs, x.shape[2:], attrs["kernel_shape"]), x.astype(np.float64)
     views = (view for _, view in windows.views(windows.padded(wide, -np.inf, -np.inf)))
     return functools.reduce(np.maximum, views).astype(x.dtype)
 
 
 def _average_pool(attrs: Attrs, x: Array) -> Array:
-    windows = _Windows(attrs, x.shape[2:], attrs["kernel_shape"])
+    windows = Windows(attrs, x.shape[2:], attrs["kernel_shape"])
     counted = windows.padded(np.ones((1, 1, *x.shape[2:])), attrs.get("count_include_pad", 0))
     total, count = (sum(view for _, view in windows.views(y)) for y in (windows.padded(x), counted))
     return np.asarray(total / count)
+
+
+def _lp_pool(attrs: Attrs, x: Array) -> Array:
+    windows, p = Windows(attrs, x.shape[2:], attrs["kernel_shape"]), attrs.get("p", 2)
+    return np.asarray(sum(y for _, y in windows.views(windows.padded(np.abs(x) ** p))) ** (1 / p))
 
 
 def _softmax(attrs: Attrs, x: Array, log: bool = False) -> Array:
@@ -163,9 +168,10 @@ def _dequantize(attrs: Attrs, x: Array, scale: Array, zero: Array | None = None)
 
 def _quantize(attrs: Attrs, x: Array, scale: Array, zero: Array | None = None) -> Array:
     """onnx.reference lets a value past 2^31 steps wrap."""
-    if attrs.get("output_dtype") or not (zero is None or zero.dtype.kind in "iu"):
+    named = ONNX_DTYPES.get(attrs.get("output_dtype") or ONNX_CODES["uint8"], "float32")
+    if (dtype := numpy_dtype(named) if zero is None else zero.dtype).kind not in "iu":
         raise NotImplementedError
-    ends = np.iinfo(np.uint8 if zero is None else zero.dtype)
+    ends = np.iinfo(dtype)
     steps = np.rint(x / spread(attrs, scale, x)) + spread(attrs, zero, x)
     return np.asarray(steps.clip(ends.min, ends.max).astype(ends.dtype))
 
@@ -219,6 +225,7 @@ FAST_NODES: dict[str, Callable[..., Array]] = {
     "Gelu": _gelu,
     "Gemm": _gemm,
     "LogSoftmax": functools.partial(_softmax, log=True),
+    "LpPool": _lp_pool,
     "MatMul": _matmul,
     "MatMulInteger": _matmul_integer,
     "MaxPool": _max_pool,

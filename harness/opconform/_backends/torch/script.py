@@ -1,5 +1,7 @@
 """A failed case as a script for torch."""
 
+import textwrap
+
 import numpy as np
 
 from opconform._backends.buffers import place
@@ -41,7 +43,9 @@ def torch_script(saved: SavedFailure, placement: Placement) -> str | None:
         "\n".join(f"# {repr(line)[1:-1]}" for line in heading.split("\n")),
         "\n".join(dict.fromkeys(["from math import inf, nan", "import torch", *imports])),
         *definitions,
-        "\n".join(body),
+        # In a function, so that its names leave the kernel's own globals alone.
+        "def _reproduce():\n" + textwrap.indent("\n".join(body), "    "),
+        "_reproduce()",
     ]
     return "\n\n".join(parts) + "\n"
 

@@ -1,0 +1,1 @@
+"""ONNX's standard operators, made from the schemas and node tests of the installed package."""
