@@ -6,6 +6,7 @@ from opconform._spec.results import CRASH, OVER_LIMIT
 
 # What each of these is worth in calls on a small case.
 ELEMENTS_PER_CALL, INTERPRETED_ELEMENTS_PER_CALL = 2**13, 2**7
+COSTLY = 4  # A case that is worth more calls than this.
 CALLS_PER_CRASH = 2  # For the new worker.
 CALLS_PER_COMPILATION = 10
 
@@ -23,6 +24,9 @@ class Budget:
         self._compilations = cost.compilations if cost else 0
         is_interpreted = cost and cost.interpreted_steps
         self._elements = INTERPRETED_ELEMENTS_PER_CALL if is_interpreted else ELEMENTS_PER_CALL
+
+    def is_costly(self, case: Case) -> bool:
+        return case.size > COSTLY * self._elements
 
     def spend(self, case: Case) -> None:
         """Raises Spent if nothing is left."""

@@ -187,6 +187,11 @@ class Investigation:
             try:
                 if (candidate := self.subject.derive(self.check, self.corpus, base)).size > most:
                     return False
+                # A costly case is worth trying only if it is smaller. Its data can shrink later.
+                if budget.is_costly(candidate) and candidate.size >= min(
+                    x.size for x in (case, *found)
+                ):
+                    return candidate.fingerprint == case.fingerprint
                 budget.spend(candidate)
                 if is_blank(candidate) and not is_blank(case):
                     return False

@@ -63,6 +63,11 @@ NEEDED_OPSETS: dict[str, Callable[[Call, str], int]] = {
     "Mod": lambda attrs, dtype: 28 if "float" in dtype and not attrs["fmod"] else 0,
 }
 
+# In these, ONNX's own definition or onnx.reference has steps or constants in float32.
+NO_FLOAT64 = frozenset(
+    "Attention Gelu GridSample GroupNormalization LayerNormalization RMSNormalization".split()  # noqa: SIM905
+)
+
 LEFT_OUT = {
     "BitCast": "its result is the bits of its input, and the reference gets float64",
     "ImageDecoder": "it takes image files",

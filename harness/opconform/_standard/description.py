@@ -136,6 +136,8 @@ def describe(
                 dtype_name(c.present[x.name]) == examples.dtype_of(c)
                 for c in calls
                 if x.name in c.present
+                and is_float(c.present[x.name])
+                and examples.dtype_of(c) in FLOATS
             )
         ],
     )

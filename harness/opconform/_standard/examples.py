@@ -78,7 +78,7 @@ class Examples:
     def _is_tested(self, name: str) -> bool:
         return name in self.tested or re.sub(r"_\d+$", "", name) in self.tested
 
-    def _defined(self, *inputs: Array | None, **attrs: Any) -> list[Array]:
+    def _defined(self, *inputs: Any, **attrs: Any) -> list[Array]:
         """The reference, which also refuses a call whose result the specification leaves open."""
         attrs["opset"] = min(schemas(self.kind.op_type))
         results, named = self.kind.reference(*inputs, **attrs), self.kind.named(inputs)
@@ -86,7 +86,7 @@ class Examples:
         own = [x for name, x in named.items() if self._is_tested(name)]
         if own[0].dtype.kind in "iu" and results[0].dtype.kind in "iu" and self.kind.takes_floats:
             # Integers are not said to wrap, or to round in any one way, except in a division.
-            real = [x * 1.0 if any(x is y for y in own) else x for x in inputs]  # type: ignore[operator]
+            real = [x * 1.0 if any(x is y for y in own) else x for x in inputs]
             exact = results[0]
             with contextlib.suppress(InvalidInput):
                 exact = self.kind.evaluate(real, attrs)[0]
@@ -97,7 +97,12 @@ class Examples:
     def _inferred(self, seed: int, count: int, dtype: str) -> NearExamples:
         op_type, effort = self.kind.op_type, count / PROFILES["default"]
         most = round(EXAMPLES_FOR_50_CASES * effort ** (2 / 3))
-        calls = _most_unlike(list(self.in_dtype(dtype)), most, Random(f"{op_type} {seed}"))
+        # Most examples are of what an operator has long done, since few runtimes have the latest.
+        opsets = {x: next(self.kind.opsets(x.present, x.attrs)) for x in self.in_dtype(dtype)}
+        old = [x for x, opset in opsets.items() if opset == min(opsets.values())]
+        random = Random(f"{op_type} {seed}")
+        new = _most_unlike([x for x in opsets if x not in old], max(most // 3, 1), random)
+        calls = _most_unlike(old, max(most - len(new), 1), random) + new
         own = dict(CORRECTIONS.get(op_type, {}))
         fixed = [*own.pop("fixed", ()), *filter(NEVER_VARIED.search, calls[0].attrs)]
         words = {

@@ -108,7 +108,7 @@ class NodeKind:
         arguments = (names.get(name, "") for name in node.input)
         return graph.node(self.op_type, *arguments, outputs=len(node.output), **own)
 
-    def reference(self, *inputs: Array | None, **attrs: Any) -> list[Array]:
+    def reference(self, *inputs: Any, **attrs: Any) -> list[Array]:
         """Outputs that are not asked for are empty. ONNX's own inference decides what is valid."""
         opset, inferred = self.typed(_types(self.named(inputs)), attrs)
         results = self.evaluate(inputs, {**attrs, "opset": opset})
@@ -121,8 +121,10 @@ class NodeKind:
             require(
                 is_alike or not found.tensor_type.HasField("shape"), "ONNX infers another shape"
             )
-        if self.op_type in BOUNDED | GATED and is_float(results[0]):
-            results[0] = rounded(results[0], 1 if self.op_type in BOUNDED else np.abs(inputs[0]))
+        if (self.op_type in BOUNDED | GATED or self.op_type.endswith("Window")) and is_float(
+            results[0]
+        ):
+            results[0] = rounded(results[0], np.abs(inputs[0]) if self.op_type in GATED else 1)
         return [*results, *[np.zeros(0)] * (self.outputs - len(results))]
 
     def evaluate(self, inputs: Sequence[Array | None], attrs: Attrs) -> list[Array]:

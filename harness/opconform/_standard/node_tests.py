@@ -32,11 +32,11 @@ def node_tests() -> dict[str, list[NodeTest | str]]:
 
     state = np.random.get_state()  # noqa: NPY002
     with warnings.catch_warnings(action="ignore"):
-        tests = collect_testcases(None)  # type: ignore[arg-type]
+        tests = collect_testcases(None)
     np.random.set_state(state)  # noqa: NPY002
     found = defaultdict(list)
     for test in tests:
-        nodes = test.model.graph.node if test.model else ()
+        nodes: Any = test.model.graph.node if test.model else ()
         if len(nodes) == 1 and not (nodes[0].domain or re.search("_expanded", test.name)):
             found[nodes[0].op_type].append(_read(test))
     return found

@@ -12,7 +12,7 @@ from opconform._spec import Implementation, Input, InvalidInput, Operator, Regis
 from opconform._spec.declarations import Unsupported
 from opconform._spec.registry import STANDARD_PREFIX, Entry
 
-from .corrections import LEFT_OUT, UNSETTLED
+from .corrections import LEFT_OUT, NO_FLOAT64, UNSETTLED
 from .description import describe
 from .node import dtypes_of, schemas
 from .node_tests import NodeTest, node_tests
@@ -43,18 +43,22 @@ def _registered(registry: Registry) -> list[Operator]:
 
 
 def _entries(registry: Registry, schema: Any, tests: Sequence[NodeTest | str]) -> Iterator[Entry]:
+    op: Operator
     name, call = STANDARD_PREFIX + schema.name, None
     usable = [x for x in tests if isinstance(x, NodeTest) and _is_current(schema.name, x)]
     own = registry.implementations.get(("reference", name))
     if not (reason := _why_left_out(schema, tests, usable)):
         try:
-            op, call = describe(schema.name, usable, own and own.call)
+            op, call = describe(schema.name, usable, own.call if own else None)
         except (UsageError, InvalidInput) as error:  # As a later release of ONNX may have it.
             reason = f"opconform cannot describe it: {error}"
     if reason:
         op = Operator(name, inputs=[Input("x")], reference=abs, generator=dict, dtypes=["float32"])
         yield from (Unsupported(dialect, name, reason) for dialect in ("onnx", "reference"))
     yield from (op, Implementation("onnx", name, call, gradients=False))
+    if schema.name in NO_FLOAT64:
+        why = "ONNX itself computes parts of it in float32"
+        yield Unsupported("onnx", name, why, dtypes="float64")
     for why, when in UNSETTLED.get(schema.name, {}).items():
         yield from (Unsupported(dialect, name, why, when=when) for dialect in ("onnx", "reference"))
 

@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from opconform._spec import FLOATS, Array, Case, Results, Verdict, dtype_name, widen
+from opconform._spec.dtypes import finfo
 
 from .bound import Comparison, ExpectedTensor
 
@@ -162,11 +163,12 @@ def within_atol(got: Results, stored: Results, atol: float) -> Verdict:
         if mismatch := _shape_problem(name, got[name], want):
             return Verdict(mismatch, symptom="a wrong shape")
         a, b = widen(got[name]), widen(want)
-        if is_real := dtype_name(want) in FLOATS:  # As in the bound, infinity ends the range.
-            top = float(finfo(dtype_name(want)).max)
-            a, b = a.clip(-top, top), b.clip(-top, top)
+        is_real = dtype_name(want) in FLOATS
         gap = np.nan_to_num(np.abs(a * 1.0 - b), nan=np.inf, posinf=np.inf)
         is_same = (a == b) | (np.isnan(a) & np.isnan(b))
+        if is_real:  # As in the bound, infinity only ends the range.
+            top = float(finfo(dtype_name(want)).max)
+            is_same |= a.clip(-top, top) == b.clip(-top, top)
         error = np.where(is_same, 0.0, gap if is_real else np.maximum(gap, 1))
         comparison = Comparison(error, np.full(b.shape, atol if is_real else 0.0), np.isnan(b))
         share = float(comparison.shares.max(initial=0.0))

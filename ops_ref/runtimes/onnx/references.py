@@ -110,8 +110,13 @@ def _attend(query: Array, key: Array, value: Array, term: Any, *cache: Any, **at
     _only_if(all(x is None for x in cache) and attrs["scale"] != 0)
     _only_if(term is None or term.shape[-1] == key.shape[2])
     term = term if term is None else term[(None,) * (4 - term.ndim)]
+    mask, bias = (term, None) if term is None or term.dtype == bool else (None, term)
     return _attention.reference(
-        *(query, key, value, *([term] if term is None or term.dtype == bool else [None, term])),
+        query,
+        key,
+        value,
+        mask,
+        bias,
         scale=attrs["scale"] or 0,
         causal="top_left" if attrs["is_causal"] else "none",
         window=-1,

@@ -5,17 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from opconform import Case, KnownFailure, register
+from opconform import Case, KnownFailure, Unsupported, register
 
 from .._versions import ONNXRUNTIME
 from . import ORT
+
+BACKENDS = ORT, "onnxruntime"
 
 
 def fault(
     op: str, reason: str, when: Callable[[Case], object], pinned: Mapping[str, Any], **more: Any
 ) -> None:
     given = {"when": when, "pinned": pinned, "versions": ONNXRUNTIME, **more}
-    register(*(KnownFailure(x, f"onnx.{op}", reason, **given) for x in (ORT, "onnxruntime")))
+    register(*(KnownFailure(x, f"onnx.{op}", reason, **given) for x in BACKENDS))
 
 
 def _is_long_and_odd(length: int) -> bool:
@@ -42,11 +44,34 @@ fault(
     {"Q": ONE, "K": [[[[1], [1]]]], "V": [[[[1], [4]]]], "past_key": ONE, "past_value": ONE}
     | {"is_causal": True, "outputs": 3},
 )
+fault(
+    "Cast",
+    "without saturation, what rounds up past float8_e5m2's range is NaN, and not infinite",
+    lambda case: (
+        (case["to"], case["saturate"]) == (19, False)
+        and (abs(abs(case["input"].astype(float)) - 63488) <= 2048).any()
+    ),
+    {"input": [62000], "to": 19, "saturate": False},
+)
+fault(
+    "Cast",
+    "it rounds float64 to float32 on the way to 16 bits, and so rounds twice",
+    lambda case: case.dtype == "float64" and case["to"] in (10, 16),
+    {"input": [1 + 2**-11 + 2**-30], "to": 10},
+    dtype="float64",
+)
+fault(
+    "Shrink",
+    "it computes float64 data in float32",
+    lambda case: case.dtype == "float64",
+    {"input": [1.1]},
+    dtype="float64",
+)
 INEXACT = "for a length that is no power of two, its error grows with the length"
 fault(
     "DFT",
     INEXACT,
-    lambda case: _is_long_and_odd(case["dft_length"] or _dft_length(case)),
+    lambda case: _is_long_and_odd(case.attrs.get("dft_length") or _dft_length(case)),
     {"input": np.ones((1, 515, 1))},
 )
 fault(
@@ -75,8 +100,11 @@ fault(
 )
 fault(
     "ReduceLogSumExp",
-    "at opset 28 it does not subtract the maximum, and so overflows past 709",
-    lambda case: case["opset"] == 28 and (abs(case["data"].astype(float)) > 700).any(),
+    "at opset 28, and in 16 bits, it does not subtract the maximum, and so overflows past 709",
+    lambda case: (
+        (case["opset"] == 28 or case["data"].itemsize == 2)
+        and (abs(case["data"].astype(float)) > 700).any()
+    ),
     {"data": [710], "opset": 28},
 )
 
@@ -86,7 +114,9 @@ def _crops_at_one_size(case: Case) -> bool:
     axes, shape = case["axes"] or range(case["X"].ndim), case["X"].shape
     starts, ends = np.reshape(case["roi"] or [0, 1], (2, -1))
     sizes = case["sizes"] or [shape[axis] * x for axis, x in zip(axes, case["scales"])]
-    is_kept = np.equal(sizes, [shape[axis] for axis in axes])
+    scales = np.divide(sizes, [shape[axis] for axis in axes])
+    common = {"not_larger": scales.min(), "not_smaller": scales.max()}
+    is_kept = common.get(case["keep_aspect_ratio_policy"], scales) == 1
     return is_crop and bool((is_kept & ((starts != 0) | (ends != 1))).any())
 
 
@@ -97,3 +127,19 @@ fault(
     {"X": [[0, 1], [2, 3]], "sizes": [2, 2], "roi": [0, 0, 1, 0.5], "mode": "linear"}
     | {"coordinate_transformation_mode": "tf_crop_and_resize"},
 )
+
+# It says so only once the model runs.
+for backend in BACKENDS:
+    register(
+        *(
+            Unsupported(backend, op, "it has no CPU kernel for this dtype", dtypes="float64")
+            for op in ("onnx.GRU", "onnx.LSTM")
+        ),
+        Unsupported(
+            backend,
+            "onnx.ScatterND",
+            "it has no reductions in 16 bits",
+            dtypes=("float16", "bfloat16"),
+            when=lambda case: case["reduction"] != "none",
+        ),
+    )

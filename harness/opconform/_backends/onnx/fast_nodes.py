@@ -113,6 +113,12 @@ def _lp_pool(attrs: Attrs, x: Array) -> Array:
     return np.asarray(sum(y for _, y in windows.views(windows.padded(np.abs(x) ** p))) ** (1 / p))
 
 
+def _global_lp_pool(attrs: Attrs, x: Array) -> Array:
+    """With the plain powers, whose overflow is no fault of a kernel."""
+    p, axes = attrs.get("p", 2), tuple(range(2, x.ndim))
+    return np.asarray((np.abs(x) ** p).sum(axes, keepdims=True) ** (1 / p))
+
+
 def _softmax(attrs: Attrs, x: Array, log: bool = False) -> Array:
     """Before opset 13, it runs over all axes from `axis` on."""
     is_old = attrs["opset"] < 13
@@ -224,6 +230,7 @@ FAST_NODES: dict[str, Callable[..., Array]] = {
     "Erf": _erf,
     "Gelu": _gelu,
     "Gemm": _gemm,
+    "GlobalLpPool": _global_lp_pool,
     "LogSoftmax": functools.partial(_softmax, log=True),
     "LpPool": _lp_pool,
     "MatMul": _matmul,

@@ -14,6 +14,7 @@ from opconform._backends.triton.watch import Watch
 from opconform._spec import DTYPES, Array, Case, Export, Opcheck, Operator
 from opconform._spec.backend import Adapter, Backend, NotRun, Runner
 from opconform._spec.backward import Backward
+from opconform._spec.errors import Violation
 from opconform._spec.guesses import KernelCost
 from opconform._spec.requests import Refilled
 
@@ -93,7 +94,8 @@ class TorchAdapter(Adapter):
         from opconform._torch_private import compiled_graphs
 
         had_triton, graphs = "triton" in sys.modules, compiled_graphs()
-        with _sessions_seen() as sessions:
+        # A faulty kernel is as slow as a right one, up to its fault.
+        with _sessions_seen() as sessions, contextlib.suppress(Violation):
             run()
         if "triton" in sys.modules and not had_triton:  # The kernel itself has imported it.
             run()

@@ -9,9 +9,10 @@ from typing import Any
 from .fourier import dft, stft
 from .picking import max_pool, one_hot
 from .recurrent import gru, lstm, rnn
-from .resizing import resize
+from .resizing import affine_grid, resize
 
 FORMS: dict[str, Callable[..., Any]] = {
+    "AffineGrid": affine_grid,
     "DFT": dft,
     "GRU": gru,
     "LSTM": lstm,

@@ -17,8 +17,8 @@ def max_pool(x: Array, **attrs: Any) -> list[Array]:
     windows = Windows(
         given | {"auto_pad": attrs["auto_pad"].encode()}, x.shape[2:], attrs["kernel_shape"]
     )
-    within = np.arange(count := math.prod(x.shape[2:]))
-    within = within.reshape(x.shape[2:], order="F" if attrs["storage_order"] else "C")
+    count = math.prod(x.shape[2:])
+    within = np.arange(count).reshape(x.shape[2:], order="F" if attrs["storage_order"] else "C")
     places = np.arange(0, x.size, count).reshape(*x.shape[:2], *[1] * within.ndim) + within
     values, places = (
         np.stack([view for _, view in windows.views(windows.padded(y, fill, fill))])

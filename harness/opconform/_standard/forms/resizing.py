@@ -1,7 +1,7 @@
-"""Resize, as one matrix for each axis. A kernel may round its positions."""
+"""Resize, as one matrix for each axis, and AffineGrid. A kernel may round its positions."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from opconform._verdict.rounding import rounded
 
 Attrs = Mapping[str, Any]
 LARGEST_MATRIX = 2**22
-NEAREST = {
+NEAREST: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda t: np.ceil(t - 0.5),
     "round_prefer_ceil": lambda t: np.floor(t + 0.5),
     "floor": np.floor,
@@ -39,7 +39,7 @@ def axes_of(shape: tuple[int, ...], attrs: Attrs) -> Iterator[Axis]:
     )
     scales = [size / n for size, n in zip(sizes, extents, strict=True)] if sizes else []
     if not sizes:
-        scales = np.float32(attrs["scales"]).tolist()
+        scales = np.array(attrs["scales"], np.float32).tolist()
         sizes = [int(n * scale) for n, scale in zip(extents, scales, strict=True)]
     elif policy != "stretch":
         scales = [(min if policy == "not_larger" else max)(scales)] * len(scales)
@@ -100,3 +100,13 @@ def _weights(t: Array, axis: Axis, attrs: Attrs) -> Array:
         ends = np.arange(axis.extent) == np.array([[0], [axis.extent - 1]])
         within = within + before.sum(1)[:, None] * ends[0] + after.sum(1)[:, None] * ends[1]
     return within / within.sum(1, keepdims=True)
+
+
+def affine_grid(theta: Array, *, size: list[int], align_corners: bool, **_: Any) -> Array:
+    extents = size[:1:-1]
+    require(theta.shape == (size[0], len(extents), len(extents) + 1), "theta does not fit")
+    require(min(extents) > align_corners, "one pixel cannot lie at both corners")
+    lines = [np.linspace(-1, 1, n) * (1 if align_corners else 1 - 1 / n) for n in extents]
+    coordinates = [rounded(x.T, 1) for x in np.meshgrid(*lines, indexing="ij")]
+    points = np.stack([*coordinates, np.ones(size[2:])], -1).astype(theta.dtype)
+    return (points.reshape(-1, len(extents) + 1) @ theta.mT).reshape(size[0], *size[2:], -1)
