@@ -23,14 +23,29 @@ def is_plain(config):
     return not (chosen or is_given or any(x.startswith("--conform-") for x in arguments))
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow-share", default="1/1", metavar="I/N", help="of the slow tests")
+
+
+def is_slow(item):
+    return bool(item.get_closest_marker("slow") or item.get_closest_marker("packaging"))
+
+
 def pytest_report_header(config):
     if is_plain(config):
         return "no slow tests, and each operator once on each backend: --conform-profile runs all"
 
 
 def pytest_collection_modifyitems(config, items):
-    if not is_plain(config):
-        return
+    number, count = map(int, config.option.slow_share.split("/"))
+    others = set(filter(is_slow, items)) - set([*filter(is_slow, items)][number - 1 :: count])
+    kept = once_each(items) if is_plain(config) else [x for x in items if x not in others]
+    if len(kept) < len(items):
+        config.hook.pytest_deselected(items=list(set(items) - set(kept)))
+        items[:] = kept
+
+
+def once_each(items):
     kept, seen = [], set()
     for item in items:
         if subject := getattr(item, "subject", None):
@@ -40,10 +55,9 @@ def pytest_collection_modifyitems(config, items):
             if item.check == best and pair not in seen:
                 seen.add(pair)
                 kept.append(item)
-        elif not (item.get_closest_marker("slow") or item.get_closest_marker("packaging")):
+        elif not is_slow(item):
             kept.append(item)
-    config.hook.pytest_deselected(items=list(set(items) - set(kept)))
-    items[:] = kept
+    return kept
 
 
 def pytest_configure(config):

@@ -13,6 +13,11 @@ jobs:
   test:
     runs-on: ubuntu-24.04
     timeout-minutes: 90
+    strategy:
+      matrix:
+        share: [1, 2, 3, 4]
+    env:
+      SLOW_SHARE: ${{ matrix.share }}/4
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
@@ -23,7 +28,7 @@ jobs:
       - uses: actions/upload-artifact@v4
         if: failure()
         with:
-          name: failures
+          name: failures-${{ matrix.share }}
           path: .opconform
           include-hidden-files: true
           if-no-files-found: ignore

@@ -2,11 +2,20 @@
 
 import numpy as np
 
-from opconform import KnownFailure, register
+from opconform import KnownFailure, Unsupported, register
 
 SEEN = {"openvino": ["2026.5.1"]}
 
 register(
+    *(
+        Unsupported(
+            "openvino",
+            f"onnx.{name}",
+            "it unrolls a sequence, and takes many minutes to compile a long one",
+            when=lambda case: case["X"].shape[case["layout"]] > 64,
+        )
+        for name in ("RNN", "GRU", "LSTM")
+    ),
     KnownFailure(
         "openvino",
         "roi_align",

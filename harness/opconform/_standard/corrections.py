@@ -37,6 +37,7 @@ def _has_whole_lengths(call: Call) -> bool:
 CONDITIONS: dict[str, Callable[[Call], object]] = {
     "auto_pad": lambda x: x["auto_pad"] == "NOTSET" or x["pads"] is None,
     "kernel_shape": _fits_its_filter,
+    "y_scale": lambda x: all((x[name] > 0).all() for name in x if name.endswith("_scale")),
     "weight": lambda x: "target" not in x or x["weight"].shape == x["input"].shape[1:2],
     "epsilon": lambda x: x["epsilon"] > 0,
     "Resize": lambda x: _has_whole_lengths(x) and not (x["antialias"] and x["mode"] == "nearest"),
@@ -60,6 +61,8 @@ def is_defined(op_type: str, call: Call) -> bool:
 FIRST_OPSETS = {"RoiAlign": 16, "GridSample": 20, "HammingWindow": 29}
 # The same for some calls, by their attributes and the dtype of their first input.
 NEEDED_OPSETS: dict[str, Callable[[Call, str], int]] = {
+    # Only from here on is a window dropped that starts in the padding.
+    **dict.fromkeys(("AveragePool", "LpPool", "MaxPool"), lambda attrs, _: 22 * attrs["ceil_mode"]),
     "Mod": lambda attrs, dtype: 28 if "float" in dtype and not attrs["fmod"] else 0,
 }
 
