@@ -151,6 +151,7 @@ def test_boxes_that_are_apart_stay_at_a_threshold_of_zero():
 
 
 @pytest.mark.operator("nms_rotated")
+@pytest.mark.slow
 def test_the_generator_finds_torchvisions_faults_by_itself():
     torchvision = pytest.importorskip("torchvision")
     import torch

@@ -29,6 +29,7 @@ def x(torch):
     return torch.randn(4, 64)
 
 
+@pytest.mark.slow
 def test_a_delay_changes_no_case_and_no_hint(x):
     def with_delay(seconds):
         def kernel(x):
@@ -78,6 +79,7 @@ def looks_up(x):
 
 
 @pytest.mark.parametrize("refuse", [asserts, raises, looks_up])
+@pytest.mark.slow
 def test_a_kernel_of_whole_blocks_gets_its_full_plan(x, refuse):
     def kernel(x, most=2**20):
         refuse(x)
@@ -121,6 +123,7 @@ def test_a_compiled_kernel_never_falls_back_to_eager_code(torch, x):
     assert report.ok and len({call.shapes["x"] for call in report.results[0].coverage.calls}) > 8
 
 
+@pytest.mark.slow
 def test_a_numpy_reference_finds_one_wrong_element_of_a_large_gradient(torch):
     class Sine(torch.autograd.Function):
         @staticmethod

@@ -68,6 +68,7 @@ def test_the_outputs_get_cotangents_alone_and_together():
     assert used == {("square",), ("total",), ("square", "total")}
 
 
+@pytest.mark.slow
 def test_they_do_in_every_check_and_behind_an_integer_output(torch):
     def formula(x):
         return torch.arange(2), *right(x)
@@ -94,6 +95,7 @@ def test_an_output_that_the_reference_detaches_gets_no_cotangent(torch):
     assert check(formula, right, examples=[torch.ones(3, 4)])
 
 
+@pytest.mark.slow
 def test_a_failure_is_saved_with_them_and_its_script_shows_it():
     op = DESCRIPTIONS["autograd"]
     (failure,) = check(op, wrong).failures

@@ -80,6 +80,7 @@ ONLY_FOR = {
 
 
 @pytest.mark.parametrize("name", FAULTS)
+@pytest.mark.slow
 def test_a_fault_gets_its_own_hints_and_no_others(name):
     spoil, wanted, *keywords = FAULTS[name]
     (failure,) = check(spoil, **dict(*keywords)).failures

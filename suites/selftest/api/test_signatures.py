@@ -25,6 +25,7 @@ def calls(report):
     return report.results[0].coverage.calls
 
 
+@pytest.mark.slow
 def test_paged_attention_prints_as_python_that_means_the_same(torch, randn):
     from subjects.serving import SERVING
 
@@ -95,6 +96,7 @@ def test_a_signature_that_does_not_fit_is_named(torch, own, message):
         opconform.infer(lambda x: x.log(), [torch.rand(3, 4)], signature=signature(**own))
 
 
+@pytest.mark.slow
 def test_offsets_shrink_with_their_data(torch, randn):
     def reference(x, offsets, most=2**20):
         parts = x.split(offsets.diff().tolist())
@@ -119,6 +121,7 @@ def test_offsets_shrink_with_their_data(torch, randn):
         ("grouped_topk", None),
     ],
 )
+@pytest.mark.slow
 def test_a_serving_kernel(name, fault):
     from kinds import check
 
@@ -217,6 +220,7 @@ def test_offsets_past_32_bits(torch, randn):
     assert report and "the kernel refuses them" in report.results[-1].message
 
 
+@pytest.mark.slow
 def test_16_bit_data_meets_the_finest_arithmetic_that_it_can(torch, randn):
     def reference(x):
         return (x.float().square() * 3).sum(-1)

@@ -43,6 +43,7 @@ def test_a_narrow_dtype_goes_in_and_out_and_into_a_saved_failure(torch, name):
 
 
 @pytest.mark.parametrize("name", ["int8", "float8_e4m3fn"])
+@pytest.mark.slow
 def test_a_quantised_element_may_go_either_way_only_at_a_step(torch, name):
     def quantised(factor):
         def quantise(x):
@@ -58,6 +59,7 @@ def test_a_quantised_element_may_go_either_way_only_at_a_step(torch, name):
     assert check(quantised(2), quantised(2 * (1 + 2**-22)), halves).failures
 
 
+@pytest.mark.slow
 def test_complex_tensors_have_values_and_gradients(torch):
     z = torch.randn(3, 8, dtype=torch.complex64)
     assert check(lambda z: z * z.conj() * z, lambda z: z.abs().square() * z, z)
@@ -66,6 +68,7 @@ def test_complex_tensors_have_values_and_gradients(torch):
     assert check(lambda z: z * z, lambda z: z * z, z, cases=[failure.path])
 
 
+@pytest.mark.slow
 def test_a_statistic_may_be_float32_and_is_then_judged_in_it(torch):
     def reference(x):
         return x * 2, x.mean(-1)
@@ -78,6 +81,7 @@ def test_a_statistic_may_be_float32_and_is_then_judged_in_it(torch):
     assert "has dtype float32" in repr(check(reference, lambda x: (x.float() * 2, x.mean(-1)), x))
 
 
+@pytest.mark.slow
 def test_an_output_has_the_dtype_that_the_reference_casts_it_to(torch):
     def reference(x, dtype):
         return x.sin().to(dtype)
@@ -89,6 +93,7 @@ def test_an_output_has_the_dtype_that_the_reference_casts_it_to(torch):
     )
 
 
+@pytest.mark.slow
 def test_examples_may_differ_in_their_lists_and_outputs(torch):
     def reference(xs, total=False):
         return [x.tanh() for x in xs] + [sum(x.sum() for x in xs)] * total
@@ -103,6 +108,7 @@ def test_examples_may_differ_in_their_lists_and_outputs(torch):
     assert check(reference, wrong, examples=examples, cases=[failure.path]).failures
 
 
+@pytest.mark.slow
 def test_a_modules_parameters_are_varied_and_have_gradients(torch):
     class Own(torch.nn.LayerNorm):
         def __init__(self, use):
@@ -170,6 +176,7 @@ def test_a_function_may_draw_the_examples(torch):
     assert failure.case["x"].shape == (1, 2)
 
 
+@pytest.mark.slow
 def test_two_calls_that_differ_within_the_bound_are_told(torch):
     calls = []
 
@@ -270,6 +277,7 @@ def test_inside_pytest_it_follows_the_options_and_shows_its_whole_message(pytest
     assert (pytester.path / "out/failures" / failed["failure"]["file"]).exists()
 
 
+@pytest.mark.slow
 def test_a_kernel_may_refuse_a_layout_only_if_the_reference_does(torch):
     def viewing(x):
         return x.view(-1).tanh()

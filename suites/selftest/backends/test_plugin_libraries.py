@@ -34,6 +34,7 @@ def test_a_library_that_exports_its_creators():
     )
 
 
+@pytest.mark.slow
 def test_the_message_says_what_was_tried(tmp_path):
     source, library = tmp_path / "acme.cpp", tmp_path / "libacme.so"
     source.write_text('#include <cstdio>\nextern "C" int start() { return puts("started"); }')

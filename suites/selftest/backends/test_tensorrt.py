@@ -358,6 +358,7 @@ def test_a_model_with_our_nodes_is_never_parsed_by_rtx(rtx_without_gpu):
         TensorRTAdapter(own_nodes=True).load(nms_model(3)[0].SerializeToString())
 
 
+@pytest.mark.slow
 def test_requiring_tensorrt_fails_and_names_what_is_missing(rtx_without_gpu, cli):
     done = cli("run", "nms", "--backend", "tensorrt", "--require", "tensorrt")
     assert done.returncode == 1
@@ -365,6 +366,7 @@ def test_requiring_tensorrt_fails_and_names_what_is_missing(rtx_without_gpu, cli
     assert "tensorrt is not installed" in done.stdout and "no CUDA GPU" in done.stdout
 
 
+@pytest.mark.slow
 def test_built_engines_are_no_pass(rtx_without_gpu, cli, read_results, tmp_path):
     options = ["--dtype", "float32", "--profile", "quick", "--report", tmp_path]
     done = cli("run", "topk", "nms", "constant_of_shape", "--require", "tensorrt_builtin", *options,

@@ -124,6 +124,7 @@ def test_float16_data_nears_its_range_only_where_the_result_fits(torch, cases):
 
 
 @pytest.mark.usefixtures("in_tmp_path")
+@pytest.mark.slow
 def test_a_kernel_may_decline_only_what_lies_beyond_its_example(torch):
     def check(takes):
         def kernel(x):
@@ -150,6 +151,7 @@ def test_a_kernel_may_decline_only_what_lies_beyond_its_example(torch):
         ("adamw", "coupled_decay"),
     ],
 )
+@pytest.mark.slow
 def test_a_fault_beyond_the_example_is_found(name, fault):
     from kinds import check
 

@@ -52,6 +52,7 @@ def run(cli, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_only_what_got_worse_fails_a_run(run, cli, tmp_path):
     first = run("wrong", "old")
     assert first.returncode == 1
@@ -75,6 +76,7 @@ def test_only_what_got_worse_fails_a_run(run, cli, tmp_path):
     assert cli("merge", "same", "--report=merged", baseline).returncode == 0
 
 
+@pytest.mark.slow
 def test_a_fresh_seed_does_not_make_an_old_fault_look_fixed(run, tmp_path):
     from safetensors.numpy import load_file
 
@@ -91,6 +93,7 @@ def test_a_fresh_seed_does_not_make_an_old_fault_look_fixed(run, tmp_path):
     assert "its saved failure could not be run again" in done.stdout
 
 
+@pytest.mark.slow
 def test_a_result_that_is_gone_counts_only_within_the_selection(run, tmp_path):
     run("none", "old")
     report = json.loads((tmp_path / "old/report.json").read_text())

@@ -46,6 +46,7 @@ def run(cli, tmp_path):
     return lambda *more, **env: cli("run", *usual.split(), *more, env=env)
 
 
+@pytest.mark.slow
 def test_a_baseline_excuses_only_what_it_recorded(run):
     assert run("--report=old", FAULT="32").returncode == 1
     assert run("--baseline=old", "--seed=3", FAULT="32").returncode == 0

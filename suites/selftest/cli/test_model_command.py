@@ -36,6 +36,7 @@ def check(file="right.onnx", inputs=None, dims=()):
     return check_model_file(Path(file), inputs and Path(inputs), dims, 0, {})
 
 
+@pytest.mark.slow
 def test_a_wrong_node_is_named_reported_and_replayed(cli, read_results, tmp_path):
     done = cli("model", "wrong.onnx", "--reference=right.onnx", "--dim=words=7", "--report=out")
     assert done.returncode == 1

@@ -258,6 +258,7 @@ class TestUpdate:
     def doubled(op):
         return dataclasses.replace(op, reference=lambda *a, **k: 2 * op.reference(*a, **k))
 
+    @pytest.mark.slow
     def test_values_change_only_when_told_and_outside_ones_never(self, op, tmp_path):
         golden.add(op, read_vectors(write(tmp_path, VECTOR), find)[0][0], overwrite=False)
         before, outside = self.contents(op), tmp_path / op.name / "middle.safetensors"

@@ -1,8 +1,11 @@
 import json
 
+import pytest
+
 BACKENDS = ("reference", "torch", "onnxruntime")
 
 
+@pytest.mark.slow
 def test_the_node_tests_of_onnx_replay(cli, tmp_path):
     from onnx_vectors import CONVERTERS, vectors
 

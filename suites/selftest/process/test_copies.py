@@ -20,6 +20,7 @@ def copied(handler):
     return closing(Worker(handler, Start.NEW_INTERPRETER, "numpy"))
 
 
+@pytest.mark.slow
 def test_a_copy_sees_what_the_caller_set_and_survives_a_crash(monkeypatch):
     monkeypatch.setattr(sys.modules[__name__], "SETTING", "as changed")
 

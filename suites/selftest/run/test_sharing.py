@@ -89,6 +89,7 @@ def test_a_further_backend_needs_no_reference(count):
     assert counts[0] == counts[1] > count
 
 
+@pytest.mark.slow
 def test_a_long_run_keeps_no_tensors_in_memory():
     op = replace(SINE, generator=lambda draw: {"x": draw.rng.uniform(0, 0.01, 10_000)})
     with session_of(op, 300, only=right) as session:

@@ -66,6 +66,7 @@ LIBRARIES = pytest.mark.parametrize("wrap", [in_torch, lambda f: f], ids=["torch
 
 
 @ATTENTIONS
+@pytest.mark.slow
 def test_a_gradient_that_cancels_to_zero_is_no_fault(attention, torch):
     arrays = normal(1, 2, 5, 16), normal(1, 2, 1, 16), normal(1, 2, 1, 16) + 1
     fused = torch.nn.functional.scaled_dot_product_attention
