@@ -36,9 +36,12 @@ def assert_close(
     named = {arithmetic: precision(arithmetic, case.dtype)} if arithmetic else None
     with torch.inference_mode(False), CallersSettings.of_this_thread("cpu").suspended():
         oracle = Oracle(op)
-        for exactness in (named or default_precisions(case.dtype, may_overflow=False)).values():
-            if not (verdict := oracle.judge(case, got, exactness)).problem:
-                break
+        # The coarsest comes first, since a pass takes no rerun of the reference and a failure many.
+        *finer, coarsest = (named or default_precisions(case.dtype, may_overflow=False)).values()
+        verdict = oracle.judge(case, got, coarsest)
+        if verdict.problem or not verdict.discriminating:
+            others = (oracle.judge(case, got, exactness) for exactness in finer)
+            verdict = next((x for x in others if not x.problem), verdict)
         if verdict.problem:
             require_repeatable_case(op, case)
             raise AssertionError(

@@ -12,7 +12,7 @@ from .forms.resizing import axes_of
 
 Call = Mapping[str, Any]  # Inputs and attributes by name.
 
-# The arguments of `signature`, with `fixed` for whole arguments and `axes` for their extents.
+# The arguments of `signature`, and the `fixed` ones of an operator.
 CORRECTIONS: dict[str, dict[str, Any]] = {
     "LSTM": {"fixed": ["input_forget"]},  # It is not said which gate follows the other.
     "ReverseSequence": {"fixed": ["batch_axis", "time_axis"]},

@@ -68,80 +68,71 @@ class StandardOperator(Operator):
 def describe(
     op_type: str, tests: Sequence[NodeTest], reference: Callable[..., Any] | None
 ) -> tuple[StandardOperator, NodeKind]:
-    schema, name = latest(op_type), STANDARD_PREFIX + op_type
-    constants = {
-        x.name: max(
-            (t.inputs[x.name] for t in tests if x.name in t.inputs), key=np.ndim, default=None
-        )
-        for x in schema.inputs[1:]
-        if CONSTANT.fullmatch(x.name) or (op_type, x.name) == ("TopK", "K")
-    }
+    """The operator, and its implementation. `reference` is one that comes before our own."""
+    schema, name, opset = latest(op_type), STANDARD_PREFIX + op_type, min(schemas(op_type))
+    constants, outputs = _constants(schema, tests), _output_names(schema, tests)
     formal = [x for x in schema.inputs if x.name not in constants]
     required = (x for x in formal if x.option != Option.Optional)
     main = next((x for x in required if "float32" in dtypes_of(x)), formal[0])
     tested = [x.name for x in formal if x.type_str == main.type_str]
-    count = max(len(test.outputs) for test in tests)
-    dtypes = {key: dtype_name(x) for key, x in constants.items() if x is not None}
-    kind = NodeKind(op_type, [x.name for x in formal], dtypes, count, reference)
+    given = {key: x for key, x in constants.items() if x is not None}
+    dtypes = {key: dtype_name(x) for key, x in given.items()}
+    kind = NodeKind(op_type, [x.name for x in formal], dtypes, len(outputs), reference)
     attrs = [
-        *(
-            _attribute(schema, key, tests)
-            for key, x in schema.attributes.items()
-            if x.type in PLAIN
-        ),
-        *(_constant(key, x) for key, x in constants.items() if x is not None),
-        *[Attribute("outputs", int, 1)] * (count > 1),
+        _attribute(schema, key, tests) for key, x in schema.attributes.items() if x.type in PLAIN
     ]
-    oldest = {"opset": min(schemas(op_type))}
-    calls = [_as_call(kind, attrs, test) for test in tests]
-    examples = Examples(kind, calls, tested)
-    names = [x.name for x in schema.outputs]
-    names = [f"{names[0]}_{i}" for i in range(count)] if count > len(names) else names[:count]
-    shown = {examples.dtype_of(call) for call in calls}
+    attrs += [_constant(key, x) for key, x in given.items()]
+    attrs += [Attribute("outputs", int, 1)] * (len(outputs) > 1)
+    examples = Examples(kind, calls := [_as_call(kind, attrs, test) for test in tests], tested)
+    stored = [
+        Case(
+            name,
+            examples.dtype_of(x),
+            x.present,
+            {**x.attrs, "opset": opset},
+            test.name,
+            stored=_stored(outputs, test),
+        )
+        for x, test in zip(calls, tests)
+    ]
+    possible = (x for x in dtypes_of(main) if x not in FLOAT8 or x in {y.dtype for y in stored})
     op = StandardOperator(
         name,
         inputs=[_input(x, x.name in tested, calls) for x in formal],
-        outputs=[
-            Output(
-                output,
-                dtype=functools.partial(_output_dtype, kind, position),
-                copied=op_type in MOVING,
-                optional=position > 0,
-            )
-            for position, output in enumerate(names)
-        ],
-        attrs=[*attrs, Attribute("opset", int, oldest["opset"])],
+        outputs=[_output(kind, position, output) for position, output in enumerate(outputs)],
+        attrs=[*attrs, Attribute("opset", int, opset)],
         reference=kind.reference,
         generator=examples,
-        dtypes=[
-            dtype
-            for dtype in dtypes_of(main)
-            if (dtype in shown or dtype not in FLOAT8) and next(examples.in_dtype(dtype), None)
-        ],
-        stored=[
-            Case(
-                name,
-                examples.dtype_of(x),
-                x.present,
-                {**x.attrs, **oldest},
-                test.name,
-                stored=_stored(names, test),
-            )
-            for x, test in zip(calls, tests)
-        ],
-        alike=[
-            x.name
-            for x in formal
-            if all(
-                dtype_name(c.present[x.name]) == examples.dtype_of(c)
-                for c in calls
-                if x.name in c.present
-                and is_float(c.present[x.name])
-                and examples.dtype_of(c) in FLOATS
-            )
-        ],
+        dtypes=[dtype for dtype in possible if next(examples.in_dtype(dtype), None)],
+        stored=stored,
+        alike=[x.name for x in formal if _follows_the_tested_float(x.name, stored)],
     )
     return op, kind
+
+
+def _constants(schema: Any, tests: Sequence[NodeTest]) -> dict[str, Array | None]:
+    """An example of each input that is to be an attribute, if a test has one."""
+    names = [x.name for x in schema.inputs[1:]]
+    return {
+        name: max((x.inputs[name] for x in tests if name in x.inputs), key=np.ndim, default=None)
+        for name in names
+        if CONSTANT.fullmatch(name) or (schema.name, name) == ("TopK", "K")
+    }
+
+
+def _output_names(schema: Any, tests: Sequence[NodeTest]) -> list[str]:
+    names, count = [x.name for x in schema.outputs], max(len(test.outputs) for test in tests)
+    return [f"{names[0]}_{i}" for i in range(count)] if count > len(names) else names[:count]
+
+
+def _follows_the_tested_float(name: str, cases: Sequence[Case]) -> bool:
+    pairs = [(dtype_name(x[name]), x.dtype) for x in cases if name in x.inputs]
+    return all(own == tested for own, tested in pairs if {own, tested} <= set(FLOATS))
+
+
+def _output(kind: NodeKind, position: int, name: str) -> Output:
+    dtype = functools.partial(_output_dtype, kind, position)
+    return Output(name, dtype=dtype, copied=kind.op_type in MOVING, optional=position > 0)
 
 
 def _attribute(schema: Any, name: str, tests: Sequence[NodeTest]) -> Attribute:
@@ -181,16 +172,13 @@ def _as_call(kind: NodeKind, specs: Sequence[Attribute], test: NodeTest) -> Exam
 def _stored(names: Sequence[str], test: NodeTest) -> Stored:
     """With the test's own tolerance, since many were typed to a few digits, or made in 16 bits."""
     results = {name: x for name, x in zip(names, test.outputs) if x is not None}
-    tolerances = [
-        test.atol
-        + max(test.rtol, 4 * unit_roundoff(dtype_name(x)))
-        * np.abs(wide[np.isfinite(wide)]).max(initial=0)
-        for x in filter(is_float, results.values())
-        for wide in [widen(x)]
-    ]
-    return Stored(
-        results, f"onnx {onnx.__version__}", float(max(tolerances)) if tolerances else None
-    )
+
+    def tolerance(x: Array) -> float:
+        largest = np.abs(widen(x)[np.isfinite(widen(x))]).max(initial=0)
+        return float(test.atol + max(test.rtol, 4 * unit_roundoff(dtype_name(x))) * largest)
+
+    atol = max(map(tolerance, filter(is_float, results.values())), default=None)
+    return Stored(results, f"onnx {onnx.__version__}", atol)
 
 
 def _output_dtype(kind: NodeKind, position: int, case: Case) -> str:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import Any
@@ -112,7 +112,7 @@ class Examples:
             if isinstance(value, str)
         }
         data = [name for call in calls for name in call.present if self._is_tested(name)]
-        hints = Hints(fixed, fixed, own.pop("axes", {}), words=words, gradients=False, numbers=data)
+        hints = Hints(fixed, fixed, words=words, gradients=False, numbers=data)
         reference = Reference(self._defined, safest_start("cpu", False))
         return NearExamples(
             reference,
@@ -143,9 +143,8 @@ def _most_unlike(calls: list[Example], count: int, random: Random) -> list[Examp
 
     @functools.cache
     def traits(call: Example) -> set[object]:
-        attrs: Mapping[str, Any] = call.attrs
         ranks = tuple(x.ndim for x in call.present.values())
-        return {ranks, *call.present, *((name, repr(x)) for name, x in attrs.items())}
+        return {ranks, *call.present, *((name, repr(x)) for name, x in call.attrs.items())}
 
     random.shuffle(calls)
     chosen, seen = list[Example](), set[object]()

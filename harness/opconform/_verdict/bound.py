@@ -226,10 +226,13 @@ def _in_blocks(function: Callable[..., tuple[Array, ...]], first: Array, *others
     """An elementwise function's results. In blocks, its own temporaries take little memory."""
     if first.size <= BLOCK:
         return function(first, *others)
-    arrays = np.broadcast_arrays(first, *others)
+    arrays = [
+        np.broadcast_to(x, first.shape if np.ndim(x) else (first.size,)) for x in (first, *others)
+    ]
+    flat = [x.reshape(-1) if x.ndim == 1 or x.flags.c_contiguous else x.flat for x in arrays]
     results: list[Array] = []
     for start in range(0, first.size, BLOCK):
-        parts = function(*(x.flat[start : start + BLOCK] for x in arrays))
+        parts = function(*(x[start : start + BLOCK] for x in flat))
         results = results or [np.empty(first.shape) for _ in parts]
         for result, part in zip(results, parts):
             result.reshape(-1)[start : start + BLOCK] = part
