@@ -47,7 +47,16 @@ CONDITIONS: dict[str, Callable[[Call], object]] = {
         (x["mode"], x["padding_mode"]) != ("cubic", "border") or abs(x["grid"]).max() <= 1
     ),
     "MaxPool": lambda x: x["outputs"] == 1 or np.unique(x["X"]).size == x["X"].size,
-    "ReverseSequence": lambda x: x["sequence_lens"].max() <= x["input"].shape[x["time_axis"]],
+    "ReverseSequence": lambda x: (
+        x["batch_axis"] != x["time_axis"]
+        and x["sequence_lens"].shape == (x["input"].shape[x["batch_axis"]],)
+        and x["sequence_lens"].max() <= x["input"].shape[x["time_axis"]]
+    ),
+    "GatherElements": lambda x: (
+        np.delete(np.subtract(x["data"].shape, x["indices"].shape), x["axis"]) >= 0
+    ).all(),
+    "NonMaxSuppression": lambda x: x["boxes"].shape[-1] == 4,
+    "write_indices": lambda x: x["write_indices"].min() >= 0,
     "TopK": lambda x: x["sorted"],
     "Split": lambda x: x["num_outputs"] in (None, x["outputs"]),
 }
