@@ -15,9 +15,9 @@ jobs:
     timeout-minutes: 90
     strategy:
       matrix:
-        share: [1, 2, 3, 4]
+        share: [1, 2, 3, 4, 5, 6, 7, 8]
     env:
-      SLOW_SHARE: ${{ matrix.share }}/4
+      SLOW_SHARE: ${{ matrix.share }}/8
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6

@@ -34,6 +34,7 @@ def test_the_harness_knows_no_operator_by_name():
     assert found == {("steps", "topk"), ("_infer", "gather")}  # torch's own, as steps.
 
 
+@pytest.mark.slow
 def test_collecting_our_tests_imports_nothing_slow(pytestconfig):
     options = ["--co", "-qq", "-pno:hypothesispytest"]  # In some releases it imports Hypothesis.
     script = f"import sys, pytest; assert not pytest.main({options}); print(*sys.modules)"

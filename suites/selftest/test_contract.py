@@ -60,6 +60,7 @@ BREACHES = {
 }
 
 
+@pytest.mark.slow
 def test_each_broken_adapter_breaks_its_own_clause(pytester):
     pytester.makeconftest(CONFTEST)
     classes = [

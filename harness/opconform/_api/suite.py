@@ -17,7 +17,6 @@ class Suite:
     """The operators that the pytest plugin is to make tests of."""
 
     operators: tuple[Operator, ...]
-    is_standard: bool = False  # Whether it stands for ONNX's standard operators.
 
 
 def suite(

@@ -7,7 +7,6 @@ import secrets
 import tempfile
 from collections.abc import Generator
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -22,7 +21,6 @@ SEED = pytest.StashKey[int]()
 CHECKED = pytest.StashKey[Surroundings]()
 SHARED = pytest.StashKey[tempfile.TemporaryDirectory[str]]()
 RUN_PLUGIN = "opconform-run"
-STANDARD = Path(__file__).parent / "packaged" / "onnx_standard.py"
 _REPEATED = {
     "backend": "test only this backend",
     "require": "fail unless this backend compares something",
@@ -61,15 +59,14 @@ def pytest_configure(config: pytest.Config) -> None:
     if seed is None:
         seed = secrets.randbelow(2**31) if config.option.conform_profile == "nightly" else 0
     config.stash[SEED] = seed
-    if config.option.conform_onnx_standard and str(STANDARD) not in config.args:
-        config.args.append(str(STANDARD))  # Last, so that the user's backends are registered.
     config.pluginmanager.register(_Receiver(config))
 
 
 def pytest_sessionstart(session: pytest.Session) -> None:
     option = session.config.option
     if any(
-        getattr(option, f"conform_{name}") for name in (*_REPEATED, "report", "shard", "baseline")
+        getattr(option, f"conform_{name}")
+        for name in (*_REPEATED, "report", "shard", "baseline", "onnx_standard")
     ) or (option.conform_profile != "default"):
         _run(session.config)
 
@@ -91,7 +88,9 @@ def pytest_pycollect_makeitem(
     collector: pytest.Collector, name: str, obj: object
 ) -> list[pytest.Item] | None:
     # Not isinstance, which would wake any lazy proxy that the module holds.
-    return _run(collector.config).items(collector, name, obj) if type(obj) is Suite else None
+    return (
+        _run(collector.config).items(collector, name, obj.operators) if type(obj) is Suite else None
+    )
 
 
 @pytest.hookimpl(wrapper=True)

@@ -10,7 +10,6 @@ from typing import Any
 
 import pytest
 
-from opconform._api.suite import Suite
 from opconform._backends.torch.forking import safest_start
 from opconform._process import Start, claim_gpu, keep_cuda_unstarted
 from opconform._report.folder import set_report_aside
@@ -106,15 +105,9 @@ class Run:
             "baseline": option.conform_baseline or "",
         }
 
-    def items(self, collector: pytest.Collector, name: str, suite: Suite) -> list[pytest.Item]:
-        operators: Sequence[Operator] = (
-            () if self._option.conform_onnx_standard else suite.operators
-        )
-        if suite.is_standard:
-            from opconform._standard.registering import register_standard
-
-            named = [*self._option.conform_backend, *self._option.conform_require]
-            operators = register_standard(self._registry, named)
+    def items(
+        self, collector: pytest.Collector, name: str, operators: Sequence[Operator]
+    ) -> list[pytest.Item]:
         return [
             ConformanceItem.from_parent(
                 collector,
@@ -153,7 +146,17 @@ class Run:
         return f"opconform: profile {self._option.conform_profile}, seed {self._settings.seed}"
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+    def pytest_collection_modifyitems(
+        self, session: pytest.Session, items: list[pytest.Item]
+    ) -> None:
+        if self._option.conform_onnx_standard:  # Only now are all of the user's backends known.
+            from opconform._standard.registering import register_standard
+
+            named = [*self._option.conform_backend, *self._option.conform_require]
+            self._config.hook.pytest_deselected(items=items[:])
+            items[:] = self.items(
+                session, "test_standard", register_standard(self._registry, named)
+            )
         try:
             self._require_known_names()
         except UsageError as error:
@@ -167,8 +170,6 @@ class Run:
 
         def is_wanted(item: pytest.Item) -> bool:
             if isinstance(item, ConformanceItem) and not item.subject.is_registered:
-                return False
-            if self._option.conform_onnx_standard and not isinstance(item, ConformanceItem):
                 return False
             is_named = name not in known or name in operators_of(item, known)
             return is_named and self._shard.holds(shard_key(item))

@@ -11,7 +11,7 @@ from opconform._run.subject import Subject
 from opconform._spec import Operator, Record, Registry
 
 KINDS = ("operator", "backend", "dtype", "check")
-PACKAGED = Path(__file__).parent / "packaged"
+PACKAGED = Path(__file__).parent / "packaged" / "conformance.py"
 
 
 class Selection:
@@ -21,7 +21,7 @@ class Selection:
         self._option = option = config.option
         self._chosen = {kind: getattr(option, f"conform_{kind}") for kind in KINDS}
         is_given = config.args_source == pytest.Config.ArgsSource.ARGS
-        paths = [x for x in config.args if is_given and Path(x).parent != PACKAGED]
+        paths = [x for x in config.args if is_given and Path(x) != PACKAGED]
         # What chooses among the tests in ways that a result's name does not show.
         self.narrowing: list[str] = list(filter(None, [option.keyword, option.markexpr, *paths]))
 

@@ -18,6 +18,7 @@ def check(reference, kernel, *examples, checks=("gradients",), **options):
     return opconform.check(reference, kernel, **options)
 
 
+@pytest.mark.slow
 def test_examples_may_differ_in_their_optional_arguments(torch):
     def affine(x, bias=None, *, scale=1.0):
         return (x if bias is None else x + bias) * scale
@@ -36,6 +37,7 @@ def test_so_may_those_of_a_function_with_no_signature(torch):
     assert (report := check(torch.sum, torch.sum, (x,), (x, 1), (x, 0, {"keepdim": True}))), report
 
 
+@pytest.mark.slow
 def test_lists_and_dicts_hold_tensors_in_and_out(torch):
     def reference(xs, state):
         return {"a": [x * state["gain"] for x in xs], "b": state["w"][0].tanh(), "c": None}

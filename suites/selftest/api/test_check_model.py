@@ -37,6 +37,7 @@ def only_when_exported(change):
 
 
 @BOTH_EXPORTERS
+@pytest.mark.slow
 def test_a_plain_module(torch, export, tmp_path):
     import onnx
     from safetensors.numpy import load_file
@@ -62,6 +63,7 @@ def test_a_plain_module(torch, export, tmp_path):
 
 
 @BOTH_EXPORTERS
+@pytest.mark.slow
 def test_grid_sampling_from_elementary_operators(torch, export):
     def sample(image, grid):
         _, channels, height, width = image.shape

@@ -114,6 +114,7 @@ def test_an_error_in_the_backward_pass_is_no_refusal(torch, x):
     assert check(double, Double.apply, x, checks=["gradients"]).failures
 
 
+@pytest.mark.slow
 def test_a_compiled_kernel_never_falls_back_to_eager_code(torch, x):
     def backend(graph, inputs):
         return lambda *inputs: [2 * x for x in inputs if torch.is_tensor(x)]

@@ -100,6 +100,7 @@ def check(reference, kernel, x, name):
     )
 
 
+@pytest.mark.slow
 def test_batch_invariance(x):
     def summed(x, few):
         """With few rows, it adds from the other end."""

@@ -55,6 +55,7 @@ def test_xdist_workers_share_one_inference(tmp_path):
     assert repr(_shared(tmp_path, "op")(0, pytest.fail)) == repr(first)
 
 
+@pytest.mark.slow
 def test_a_node_is_a_kernel(torch):
     def check(node):
         example = torch.randn(3, 4), -1

@@ -58,6 +58,7 @@ def test_stored_gradients_through_it_are_not_held_against_the_kernel(tmp_path):
     assert not check(lambda x: x * x.detach(), op, checks=["golden"])
 
 
+@pytest.mark.slow
 def test_the_script_of_a_failure_shows_it():
     def half_a_gradient(x):
         return x * x.detach()

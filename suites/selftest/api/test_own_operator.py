@@ -33,6 +33,7 @@ def softmax(x, axis):
     return weights / weights.sum(axis, keepdims=True)
 
 
+@pytest.mark.slow
 def test_examples_pass_a_right_kernel_against_a_numpy_reference(torch):
     report = opconform.check(softmax, torch.softmax, examples=[(torch.ones(2, 3), 1)])
     assert report.ok, report
@@ -54,6 +55,7 @@ def test_examples_are_varied_beyond_where_the_kernel_is_right(torch, fault):
     assert only_failure(report).check == "values"
 
 
+@pytest.mark.slow
 def test_examples_keep_to_the_shapes_and_domain_of_the_reference(torch):
     def reference(colour, *, gamma):
         return (colour.log() * gamma) @ colour.new_tensor([0.25, 0.5, 0.25])
@@ -107,6 +109,7 @@ def add_and_scale(x, residual, weight):
 
 
 @pytest.mark.parametrize("reference", [add_and_scale, opconform.torch_reference(add_and_scale)])
+@pytest.mark.slow
 def test_mixed_dtypes_and_an_update_in_place_have_gradients(torch, reference):
     op = Operator(
         "add_and_scale",

@@ -63,6 +63,7 @@ def test_corrections_keep_the_ties_that_they_do_not_mention(torch, randn):
     assert max(n for _, n in shapes) <= 28 and max(call.attrs["k"] for call in calls(report)) > 3
 
 
+@pytest.mark.slow
 def test_a_whole_signature_needs_no_example(torch):
     whole = signature(
         {"x": "batch steps", "lengths": "batch"},
@@ -129,6 +130,7 @@ def test_a_serving_kernel(name, fault):
     assert report.failures if fault else report
 
 
+@pytest.mark.slow
 def test_what_the_reference_reads_and_masks_stays_finite(torch, randn):
     def live(x, lengths):
         return torch.arange(x.shape[1]) < lengths[:, None]
@@ -243,6 +245,7 @@ def test_a_constant_rounds_as_in_a_kernel(torch):
 
 
 @pytest.mark.parametrize("name", ["transducer (right)", "one-pass variance"])
+@pytest.mark.slow
 def test_inexact_is_told_from_unstable(name):
     from cancellation import worst_shares
 

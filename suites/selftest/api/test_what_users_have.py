@@ -125,6 +125,7 @@ def test_a_modules_parameters_are_varied_and_have_gradients(torch):
     assert reference.weight.grad is None
 
 
+@pytest.mark.slow
 def test_a_parameter_with_other_values_is_left_alone_and_is_no_pass(torch):
     class Offset(torch.nn.Module):
         def __init__(self, offset):
@@ -160,6 +161,7 @@ def test_an_output_buffer_and_a_workspace_may_be_written(torch):
     assert check(reference, lambda *x: kernel(*x, limit=16), *example).failures
 
 
+@pytest.mark.slow
 def test_a_function_may_draw_the_examples(torch):
     def examples(draw):
         rows, half = draw.shape(rows=4, half=6)
@@ -304,6 +306,7 @@ def test_a_weight_of_one_may_cancel_in_the_kernel_and_not_in_the_reference(torch
     assert check(blend, lambda x, y, weight: y + weight * (x - y), *example, gradients=False)
 
 
+@pytest.mark.slow
 def test_a_kernel_that_is_slow_on_its_example_gets_every_case_and_no_hang(torch, monkeypatch):
     def interpreted(x):
         time.sleep(x.numel() / 50_000)

@@ -79,6 +79,7 @@ def test_the_dynamo_exporter_gets_a_case_that_the_backend_claims(monkeypatch):
     assert (case.options["exporter"], case["pool_mode"]) == ("dynamo", "avg")
 
 
+@pytest.mark.slow
 def test_the_wrong_legacy_export_of_roll_is_found_without_its_pin():
     import opconform._backends.torch.exported  # noqa: F401  So that the worker inherits it.
 
@@ -93,6 +94,7 @@ def test_the_wrong_legacy_export_of_roll_is_found_without_its_pin():
     assert any(shift > c["input"].shape[dim] for shift, dim in moves for c in case.history)
 
 
+@pytest.mark.slow
 def test_a_pinned_fault_of_onnx_runtime_is_not_blamed_on_the_exporter(tmp_path, monkeypatch):
     import torch
 

@@ -78,6 +78,7 @@ RELU = "g (float[n, 3] x) => (float[n, 3] y) { y = Relu(x) }"
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=pytest.mark.operator(name)) for name in OPERATORS]
 )
+@pytest.mark.slow
 def test_golden_and_invalid_cases_through_enqueue(name):
     from plugin_on_host import PluginOnHost
 

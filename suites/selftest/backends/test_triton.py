@@ -161,6 +161,7 @@ def test_a_compiled_kernel_with_no_gpu_is_told_what_to_set(kernels, torch):
     assert "Set TRITON_INTERPRET=1" in repr(report)
 
 
+@pytest.mark.slow
 def test_an_example_too_large_for_the_interpreter_is_said_to_be_left_out(kernels, torch):
     report = check(lambda x: x.sum(-1), lambda x: kernels.sum_rows(x, True), torch.randn(2**17, 2))
     assert report and "too many programs for Triton's interpreter" in repr(report)

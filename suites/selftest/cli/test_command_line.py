@@ -31,6 +31,7 @@ def test_bad_usage_gets_one_message_and_status_2(cli, arguments, words):
     assert len(done.stderr.splitlines()) == 1
 
 
+@pytest.mark.slow
 def test_run_is_deaf_to_the_folder(cli, tmp_path, read_results):
     (tmp_path / "conftest.py").write_text("raise SystemExit(9)")
     (tmp_path / "pytest.ini").write_text("[pytest]\naddopts = --no-such-option")
@@ -61,6 +62,7 @@ def test_a_run_of_nothing_fails(cli, arguments, words):
     assert words in done.stdout
 
 
+@pytest.mark.slow
 def test_a_spoilt_golden_file_is_bad_input_and_no_failure_of_a_backend(cli, tmp_path):
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine" / "cut.safetensors").write_bytes(

@@ -69,6 +69,7 @@ def test_an_installed_plugin_must_import(run, cli, tmp_path):
     assert (done.returncode, "their_library" in done.stdout) == (1, True)
 
 
+@pytest.mark.slow
 def test_a_mistyped_command_keeps_the_last_report(run, cli, tmp_path):
     assert run("--report=last").returncode == 0
     before = (tmp_path / "last/report.json").read_bytes()

@@ -51,6 +51,7 @@ def test_a_terminated_run_writes_its_report_and_a_failing_junit_file(cli, tmp_pa
     assert 'errors="1"' in (tmp_path / "out.xml").read_text()
 
 
+@pytest.mark.slow
 def test_a_killed_run_is_reported_from_its_journal(cli, tmp_path):
     assert cli(*RUN, "--backend=first").returncode == 0
     assert cli(*RUN, env={"STOP_WITH": "SIGKILL"}).returncode == -9

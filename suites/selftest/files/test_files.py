@@ -166,6 +166,7 @@ def test_a_stored_nan_is_within_no_tolerance_of_a_number():
     assert not within_atol(nan, nan, 0).problem
 
 
+@pytest.mark.slow
 def test_replay_counts_each_vector_once_per_backend(cli, tmp_path):
     wrong = [changed("outputs.output.data", [2.001]), changed("grads.input.data", [2, 2.001])]
     loose = [vector | {"atol": 0.01} for vector in wrong]

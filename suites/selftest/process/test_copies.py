@@ -33,6 +33,7 @@ def test_a_copy_sees_what_the_caller_set_and_survives_a_crash(monkeypatch):
         assert worker.call("read") == ("as changed", False)
 
 
+@pytest.mark.slow
 def test_a_copy_gets_locks_of_its_own():
     lock = threading.Lock()
     with lock, copied(lambda: (lock.locked(), os.getpid())) as worker:

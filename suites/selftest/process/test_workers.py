@@ -52,6 +52,7 @@ def hang():
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
+@pytest.mark.slow
 def test_the_caller_survives(monkeypatch, tmp_path, misbehave, limit, words):
     def kernel(*inputs, **attrs):
         child = subprocess.Popen(["sleep", "600"])

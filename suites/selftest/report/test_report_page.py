@@ -100,7 +100,7 @@ def test_the_page_shows_the_run_and_keeps_names_as_text(browser, cli, tmp_path, 
     assert (seen["closed"], seen["opened"]) == ([False, False], [False, True])
     assert f"Corners reached: {HOSTILE}" in seen["cell"]
     assert re.search(rf"unsupported\s+{re.escape(HOSTILE)}", seen["cell"])
-    assert seen["failure"] == failed["message"]
+    assert seen["failure"] == failed["failure"]["message"]
     assert seen["target"] == seen["first"]
     assert seen["files"][0] == f"failures/{failed['failure']['file']}"
     assert f"replay: {seen['commands'][0]}" in failed["message"]

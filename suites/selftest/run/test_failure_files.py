@@ -98,6 +98,7 @@ def run_script(failure, old="", new=""):
     runpy.run_path(str(path))
 
 
+@pytest.mark.slow
 def test_a_closures_script_needs_only_torch_and_passes_once_mended(failure_of):
     import torch
 

@@ -330,6 +330,7 @@ def test_gradients_are_checked_under_inference_mode(torch):
     assert report.failures[0].verdict.wrong_tensor == "grad_x"
 
 
+@pytest.mark.slow
 def test_a_rejection_names_the_arithmetic_under_which_it_would_pass(torch):
     def message(kernel):
         example = torch.from_numpy(normal(3, 8)).bfloat16()

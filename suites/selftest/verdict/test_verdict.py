@@ -206,6 +206,7 @@ def test_a_gradient_that_cancels_may_leave_a_residue_the_size_of_its_roundings(r
     assert (Oracle(op).judge(case, got, precision("float32", "float32")).problem is None) == right
 
 
+@pytest.mark.slow
 def test_a_position_that_coarse_arithmetic_blurs_over_many_pixels_raises_no_alarm():
     def one_hot(x):
         return (np.arange(1024) == np.round(rounded(x, 4000))) * 1.0
