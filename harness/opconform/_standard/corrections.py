@@ -1,5 +1,6 @@
 """What ONNX's schemas and node tests do not show of an operator."""
 
+import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -63,7 +64,9 @@ CONDITIONS: dict[str, Callable[[Call], object]] = {
 
 
 def is_defined(op_type: str, call: Call) -> bool:
-    return all(CONDITIONS[key](call) for key in (op_type, *call) if key in CONDITIONS)
+    with contextlib.suppress(IndexError, ValueError):  # Its axes or ranks do not fit.
+        return all(CONDITIONS[key](call) for key in (op_type, *call) if key in CONDITIONS)
+    return False
 
 
 # Before these, a node with the same attributes meant something else.
