@@ -26,12 +26,15 @@ def delayed(kernel, seconds):
     return functools.wraps(kernel)(lambda *x, **y: time.sleep(seconds) or kernel(*x, **y))
 
 
-def check(name, fault, seed=0, delay=0, **keywords):
+def check(name, fault, seed=0, delay=0, device="cpu", **keywords):
     kind = SUBJECTS[name]
     torch.manual_seed(seed)
     keywords |= {"examples": [kind.example()], "seed": seed, "shrink": False}
     kernel = delayed(kind.with_fault(fault), delay) if delay else kind.with_fault(fault)
-    return opconform.check(kind.reference, kernel, **kind.keywords, **keywords)
+    if device == "cpu":
+        return opconform.check(kind.reference, kernel, **kind.keywords, **keywords)
+    with torch.device(device):  # The kernels name no device for the tensors that they make.
+        return opconform.check(kind.reference, kernel, device=device, **kind.keywords, **keywords)
 
 
 def outcome(job):
@@ -52,11 +55,12 @@ def main():
     parser.add_argument("--serving", action="store_true", help="the serving kernels instead")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--delay", type=float, default=0, help="seconds to add to each call")
+    parser.add_argument("--device", default="cpu", help="of the kernels")
     parser.add_argument("-n", type=int, default=2, help="processes")
     options = parser.parse_args()
     options.names = options.names or list(SERVING if options.serving else KINDS)
     jobs = [(n, fault) for n in options.names for fault in (None, *SUBJECTS[n].faults)]
-    jobs = [(*job, options.seed, options.delay) for job in jobs]
+    jobs = [(*job, options.seed, options.delay, options.device) for job in jobs]
     passed = caught = 0
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(options.n) as pool:

@@ -35,16 +35,14 @@ def example(op):
     return sample.input, *sample.args, dict(sample.kwargs)
 
 
-def outcome(name, seed, effort):
+def outcome(name, seed, effort, device):
     def function(*args, **keywords):
         return OPERATORS[name](*args, **keywords)
 
     torch.manual_seed(seed)
-    examples = [example(OPERATORS[name])]
+    keywords = {"examples": [example(OPERATORS[name])], "seed": seed, "effort": effort}
     try:
-        report = opconform.check(
-            function, function, examples=examples, seed=seed, effort=effort, shrink=False
-        )
+        report = opconform.check(function, function, device=device, shrink=False, **keywords)
     except opconform.UsageError as error:
         return "refused", str(error)
     if report.failures:
@@ -58,16 +56,20 @@ def main():
     parser.add_argument("--count", type=int, default=200)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--effort", type=float, default=1)
+    parser.add_argument("--device", default="cpu", help="of the kernels")
+    parser.add_argument("--shard", default="1/1", metavar="I/N")
     options = parser.parse_args()
     names = options.names or random.Random(options.seed).sample(sorted(OPERATORS), options.count)
-    counts = Counter()
+    number, shards = map(int, options.shard.split("/"))
+    names, counts = names[number - 1 :: shards], Counter()
+    settings = options.seed, options.effort, options.device
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)  # For the saved failures.
         with closing(Worker(outcome)) as worker:
             for name in names:
                 start = time.monotonic()
                 try:
-                    status, text = worker.call(name, options.seed, options.effort, patience=6)
+                    status, text = worker.call(name, *settings, patience=6)
                 except (WorkerCrash, Raised) as error:
                     status, text = "broke", f"{error}\n{getattr(error, 'frames', '')}"
                 counts[status] += 1

@@ -1,9 +1,10 @@
-"""Checks Triton kernels of liger-kernel and fla-core, in Triton's interpreter."""
+"""Checks Triton kernels of liger-kernel and fla-core, in Triton's interpreter or on a GPU."""
 
 import argparse
 import multiprocessing
 import os
 import tempfile
+import time
 import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
@@ -14,21 +15,23 @@ import opconform
 from cost import cpu_seconds
 from subjects.triton_libraries import KERNELS
 
-os.environ["TRITON_INTERPRET"] = "1"
-
 
 def outcome(job):
-    name, seed, effort = job
+    name, options = job
     warnings.simplefilter("ignore")
-    torch.manual_seed(seed)
+    torch.manual_seed(options.seed)
     torch.set_num_threads(1)
     reference, kernel, example, *more = KERNELS[name]()
-    keywords = {"seed": seed, "effort": effort, "shrink": False, **dict(*more)}
-    start = cpu_seconds()
+    keywords = {"seed": options.seed, "effort": options.effort, "shrink": False, **dict(*more)}
+    keywords |= {"device": options.device, "time_limit": options.time_limit}
+    start, clock = cpu_seconds(), time.monotonic()
     report = opconform.check(reference, kernel, examples=[example], **keywords)
     status = "passed" if report.ok else "failed" if report.failures else "inconclusive"
     found = [f"{x.check}: {x.message}" for x in report.results if x.status == status != "passed"]
-    return status, report.cases, cpu_seconds() - start, found[:1]
+    times = f"{time.monotonic() - clock:4.0f} s, {cpu_seconds() - start:4.0f} s of CPU"
+    lines = [f"{name:36} {status:12} {report.cases:4} cases {times}", *found[:1]]
+    print(*lines, *[report] * options.verbose, sep="\n", flush=True)
+    return status
 
 
 def main():
@@ -36,16 +39,16 @@ def main():
     parser.add_argument("names", nargs="*", default=list(KERNELS), help="default: all")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--effort", type=float, default=1)
+    parser.add_argument("--device", default="cpu", help="the CPU means the interpreter")
+    parser.add_argument("--time-limit", type=float, help="seconds for each kernel")
+    parser.add_argument("--verbose", action="store_true", help="print each report")
     parser.add_argument("-n", type=int, default=2, help="processes")
-    options, counts = parser.parse_args(), Counter()
-    jobs = [(name, options.seed, options.effort) for name in options.names]
+    options = parser.parse_args()
+    os.environ["TRITON_INTERPRET"] = "1" if options.device == "cpu" else "0"
     context = multiprocessing.get_context("fork")
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(options.n, context) as pool:
         os.chdir(folder)  # For the saved failures.
-        for name, (status, cases, seconds, found) in zip(options.names, pool.map(outcome, jobs)):
-            counts[status] += 1
-            line = f"{name:36} {status:12} {cases:4} cases {seconds:4.0f} s of CPU"
-            print(line, *found, sep="\n", flush=True)
+        counts = Counter(pool.map(outcome, [(name, options) for name in options.names]))
     print(dict(counts))
 
 
