@@ -6,8 +6,10 @@ import os
 import statistics
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import time
+import venv
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -159,15 +161,27 @@ def scaling(repeats: int, empty: Path) -> None:
     row("peak memory of 1,000 cases / 50", *peaks, "GB", "flat")
 
 
+def installed(commit: str, folder: Path) -> Path:
+    """A Python that has that commit, and borrows all other packages.
+
+    PYTHONPATH would not do, since an editable install comes before it.
+    """
+    venv.create(folder, symlinks=True)
+    (packages,) = folder.glob("lib/*/site-packages")
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    archive = subprocess.check_output(["git", "archive", "--prefix=source/", commit], cwd=ROOT)
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    pip = [python := folder / "bin" / "python", "-m", "pip", "install", "--quiet", "--no-deps"]
+    pip += ["--no-build-isolation", "--ignore-installed", folder / "source"]
+    subprocess.run(pip, env=os.environ | {"OPCONFORM_CUDA": "OFF"}, check=True)
+    return python
+
+
 def catalogue(repeats: int, empty: Path, commit: str) -> None:
-    """Beside the harness of another commit, which runs the kernels that are built here."""
     # Required, since a backend that is missing would make the run quick.
     command = [*OPCONFORM, "run", "-n", "2", "--backend=reference"]
     command += [f"--require={name}{kind}" for name in CPU_RUNTIMES for kind in ("", "_builtin")]
-    (other := empty / commit).mkdir()
-    archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
-    subprocess.run(["tar", "-x", "-C", other], input=archive, check=True)
-    earlier = ["env", f"PYTHONPATH={other / 'harness'}:{other}", *command]
+    earlier = [str(installed(commit, empty / commit)), *command[1:]]
     runs = [[run_process(x, empty)[0] for x in (command, earlier)] for _ in range(repeats)]
     row(f"the catalogue with -n 2 / at {commit}", *np.median(runs, axis=0), "s", "<= 0.7")
 
