@@ -22,6 +22,8 @@ from opconform._spec.dtypes import ONNX_DTYPES
 from opconform._spec.errors import UsageError, describe_error, require_known
 from opconform._spec.limits import FILE_BYTES, TENSOR_ELEMENTS
 
+from .weights import load_external_data, size_of
+
 
 def read_model(model: Any, weights: bool = True) -> onnx.ModelProto:
     if not isinstance(model, onnx.ModelProto | bytes | str | os.PathLike):
@@ -44,29 +46,19 @@ def _from_file(path: Path, weights: bool) -> onnx.ModelProto:
     FILE_BYTES.enforce(path.stat().st_size, "the file")
     model = onnx.load(path, format="protobuf", load_external_data=False)
     _require_small(model)
-    if not weights:
-        return model
-    external = [x for x in model.graph.initializer if x.data_location == x.EXTERNAL]
-    for name in {
-        entry.value for x in external for entry in x.external_data if entry.key == "location"
-    }:
-        FILE_BYTES.enforce((path.parent / name).stat().st_size, f"its file {name}")
-    onnx.load_external_data_for_model(model, str(path.parent))
-    for tensor in external:
-        onnx.numpy_helper.to_array(tensor)  # Older releases load a file that is cut short.
+    if weights:
+        load_external_data(model, path)
     return model
 
 
 def _require_small(model: onnx.ModelProto) -> None:
     for tensor in model.graph.initializer:
         TENSOR_ELEMENTS.enforce(math.prod(tensor.dims), f"the weight {tensor.name}")
-    size = sum(
-        math.prod(x.dims) * onnx.helper.tensor_dtype_to_np_dtype(x.data_type).itemsize
-        for x in model.graph.initializer
-        if x.data_type in onnx.helper.get_all_tensor_dtypes()
-    )
+    size = sum(size_of(x) for x in model.graph.initializer if x.data_location != x.EXTERNAL)
     if size > onnx.checker.MAXIMUM_PROTOBUF:
-        raise UsageError(f"its weights take {size / 2**30:.1f} GiB, and the limit is 2")
+        raise UsageError(
+            f"its weights take {size / 2**30:.1f} GiB: give the path of a file with external data"
+        )
 
 
 def read_feeds(inputs: Any, names: Any, model: onnx.ModelProto | None) -> dict[str, Array]:

@@ -14,6 +14,8 @@ from opconform._files import SUFFIX
 from opconform._run.checks import Check, Repro
 from opconform._spec import Case, Results
 
+from .weights import weights_folder
+
 PATIENCE = 15  # A whole model gets this many times the time limit of an operator's case.
 MARKER = ".artefacts"  # In a folder whose files a later run may replace.
 
@@ -45,7 +47,9 @@ class ModelCheck:
         )
 
     def artefacts(self) -> dict[str, bytes]:
-        files = {"model.onnx": data} if (data := self.model.SerializeToString()) else {}
+        """A model whose weights stayed on disk is too large to copy."""
+        data = b"" if weights_folder(self.model) else self.model.SerializeToString()
+        files = {"model.onnx": data} if data else {}
         for case in self.cases:
             assert case.stored is not None
             groups = {"input": case.inputs, "expected": case.stored.results, **self._got[case.name]}

@@ -4,8 +4,10 @@ import bisect
 import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
+from opconform._backends.onnx.whole_model import load
 from opconform._backends.onnxruntime.sessions import unoptimised
 from opconform._process import Raised, WorkerCrash
 from opconform._spec import Array, NotRun, Results, Verdict, dtype_name
@@ -35,12 +37,12 @@ class Finding:
 class PartRunner:
     """Runs small models on one backend. Its method is called in a worker."""
 
-    def __init__(self, adapter: Any) -> None:
-        self._adapter = adapter
+    def __init__(self, adapter: Any, weights_folder: Path | None) -> None:
+        self._adapter, self._folder = adapter, weights_folder
 
     def run(self, model: bytes, feeds: Results, optimise: bool) -> list[Array] | None:
         with contextlib.nullcontext() if optimise else unoptimised():
-            session = self._adapter.load_for(model, feeds)
+            session = load(self._adapter, model, feeds, self._folder)
         return None if isinstance(session, NotRun) else list(session(feeds))
 
     def steps(

@@ -1,5 +1,6 @@
 """Evaluating an ONNX graph node by node: exactly, or with imagined rounding errors."""
 
+import contextlib
 import functools
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
@@ -7,15 +8,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, numpy_helper
+from onnx import NodeProto
 
 from opconform._backends.onnx.standard_node import each_float
 from opconform._spec.dtypes import FLOATS, dtype_name, is_float
 
 from .graph import ModelGraph, Values, reads, writes
 from .node_kinds import CONVERTING, QUANTISERS, STEPWISE
-from .node_runner import NodeRunner
+from .node_runner import By, NodeRunner
 from .noise import Noise
+from .weights import Weights, weights_folder
 
 # It is shown each node's position and results, and may give others in their place.
 Watcher = Callable[[int, dict[str, Any]], Values | None]
@@ -27,12 +29,15 @@ class Evaluator:
     def __init__(self, graph: ModelGraph, libraries: Sequence[Path], weights: Values) -> None:
         """`weights` are those that have been read already."""
         self.graph = graph
-        self.weights = {
-            n: weights[n] if n in weights else numpy_helper.to_array(x)
-            for n, x in graph.stored.items()
-        }
+        self.weights = Weights(graph.stored, weights_folder(graph.model), weights)
         self.dtypes = {name: dtype_name(x) for name, x in self.weights.items()} | graph.dtypes
-        self._runners = [NodeRunner(graph, i, libraries) for i in range(len(graph.nodes))]
+        self._runners = [
+            NodeRunner(node, graph.model.opset_import, libraries, index in graph.sizing)
+            for index, node in enumerate(graph.nodes)
+        ]
+
+    def with_weights(self, values: dict[str, Any]) -> Values:
+        return ChainMap(values, self.weights)  # type: ignore[arg-type]
 
     def run(
         self,
@@ -44,7 +49,7 @@ class Evaluator:
     ) -> dict[str, Any]:
         """Without noise, floats come back unrounded."""
         values = dict(feeds)
-        known = ChainMap(values, self.weights)
+        known = self.with_weights(values)
         last_use = {name: index for index in part for name in reads(self.graph.nodes[index])}
         for index in part:
             inputs = {name: known[name] for name in reads(self.graph.nodes[index])}
@@ -64,7 +69,8 @@ class Evaluator:
             name: self._noisy(noise, node, operands, name, x) if noise else x
             for name, x in inputs.items()
         }
-        results = dict(zip(writes(node), self._runners[index](given, self.dtypes)))
+        with noise.on_marks(index) if noise else contextlib.nullcontext():
+            results = dict(zip(writes(node), self._runners[index](given, self.dtypes)))
         for name, value in results.items():
             if name not in self.dtypes:
                 self.dtypes[name] = self._guessed_dtype(value, inputs)
@@ -110,7 +116,7 @@ class Evaluator:
     def computing_nodes(self) -> list[tuple[str, bool]]:
         """The type of each, and whether no runtime evaluated it. Known after a run."""
         return [
-            (node.op_type, bool(runner.way and runner.way.is_independent))
+            (node.op_type, bool(runner.way and runner.way.by is not By.RUNTIME))
             for node, runner in zip(self.graph.nodes, self._runners)
             if node.output[0] in self.graph.data and node.op_type not in CONVERTING
         ]

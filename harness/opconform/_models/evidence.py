@@ -42,9 +42,9 @@ class Evidence:
         self.narrow = functools.cache(self._narrow)
         self.parts = functools.cache(self._parts)
 
-    def select(self, case: Case) -> list[bool]:
-        """Makes it the case that `own` works on. Gives the branches that it takes."""
-        taken: list[bool] = self.own.select(list(case.inputs.values()))
+    def select(self, case: Case) -> list[int]:
+        """Makes it the case that `own` works on. Gives the branches and iterations it takes."""
+        taken: list[int] = self.own.select(list(case.inputs.values()))
         return taken
 
     def _graph(self, case: Case) -> ModelGraph:
@@ -52,12 +52,12 @@ class Evidence:
 
     def one_sided(self, cases: Sequence[Case]) -> dict[str, bool]:
         """The branches that no case took, in words, and whether a flag chooses them."""
-        graphs, found = list(map(self.graph, cases)), {}
-        for graph in graphs:
-            for name, (is_true, is_flag) in graph.branches.items():
-                if all(x.branches.get(name, (is_true,))[0] == is_true for x in graphs):
-                    found[f"the {'else' if is_true else 'then'} branch of {name}"] = is_flag
-        return found
+        taken = {key: x for case in cases for key, x in self.graph(case).branches.items()}
+        return {
+            f"the {'else' if is_true else 'then'} branch of {name}": is_flag
+            for (name, is_true), is_flag in taken.items()
+            if (name, not is_true) not in taken
+        }
 
     def _narrow(self, case: Case) -> frozenset[str]:
         """The 16-bit dtypes that it may use. A few stray nodes must not excuse themselves."""

@@ -10,9 +10,13 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 from onnx.inliner import inline_local_functions
 
 from opconform._backends.onnx.interface import fed_inputs
+from opconform._backends.onnx.standard_node import standard_opset
 from opconform._spec.dtypes import FLOATS, ONNX_DTYPES
 
+from .loops import LOOPS, Unrolled, iteration_cost
+
 Values = Mapping[str, Any]  # Arrays by name, and lists of them for sequences.
+MOST_UNROLLED = 4000  # Nodes, of all loops together. A loop that needs more counts as one node.
 FLAG_STEPS = ("Cast", "Equal", "Gather", "Greater", "Identity", "Not", "Reshape", "Squeeze")
 
 
@@ -54,6 +58,18 @@ def _in_order(nodes: Sequence[NodeProto]) -> list[NodeProto]:
     return ordered
 
 
+def _weights_late(nodes: Sequence[NodeProto], stored: Collection[str]) -> list[NodeProto]:
+    """A weight is dequantised or cast just before its use. Converters do them all first."""
+    weights, places, first_use = set(stored), list(range(len(nodes))), dict[str, int]()
+    for node in nodes:
+        weights.update(writes(node) if weights.issuperset(reads(node)) else ())
+    for index, node in reversed(list(enumerate(nodes))):
+        if weights.issuperset(writes(node)):
+            places[index] = min(first_use.get(x, len(nodes)) for x in writes(node))
+        first_use |= {x: min(places[index], first_use.get(x, len(nodes))) for x in reads(node)}
+    return [nodes[index] for index in sorted(range(len(nodes)), key=places.__getitem__)]
+
+
 def _branches(node: NodeProto) -> dict[bool, onnx.GraphProto]:
     return {x.name == "then_branch": x.g for x in node.attribute}
 
@@ -61,49 +77,60 @@ def _branches(node: NodeProto) -> dict[bool, onnx.GraphProto]:
 class ModelGraph:
     """The nodes that a model's outputs need, in order, and what can be read from them."""
 
-    def __init__(self, model: onnx.ModelProto, taken: Sequence[bool] = ()) -> None:
-        """Each If in turn is replaced with the nodes of its branch, as far as `taken` goes."""
+    def __init__(self, model: onnx.ModelProto, taken: Sequence[int] = ()) -> None:
+        """Each If and loop in turn is opened, to the branch or the iterations `taken`."""
         self.model = model = inline_local_functions(model) if model.functions else model
         self.inputs, self.outputs = fed_inputs(model), [x.name for x in model.graph.output]
         self.stored: dict[str, TensorProto] = {}
-        # By If: the branch that is taken, and whether it is chosen by an input that is a flag.
-        self.branches: dict[str, tuple[bool, bool]] = {}
+        # By an If and a branch that it takes: whether that is chosen by an input that is a flag.
+        self.branches: dict[tuple[str, bool], bool] = {}
         self.nodes: list[NodeProto] = []
+        self._room, self._left_closed = MOST_UNROLLED, set[str]()
         self._insert(0, model.graph)
-        for is_true in taken:
-            node = self.next_if
+        for course in taken:
+            node = self.next_closed
             assert node is not None
-            at, before = self.nodes.index(node), self.needed_for(node.input)
-            is_flag = all(self.nodes[index].op_type in FLAG_STEPS for index in before)
-            self.branches[name_of(node)] = (
-                is_true,
-                is_flag and not self.stored.keys() >= {*node.input},
-            )
-            branch = _branches(node)[is_true]
-            pairs = zip(branch.output, node.output)
-            self.nodes[at : at + 1] = [
-                helper.make_node("Identity", [x.name], [y], name_of(node))
-                for x, y in pairs
-                if x.name != y
-            ]
-            self._insert(at, branch)
+            (self._open_branch if node.op_type == "If" else self._open_loop)(node, course)
+
+    def _open_branch(self, node: NodeProto, condition: int) -> None:
+        at, before = self.nodes.index(node), self.needed_for(node.input)
+        is_flag = all(self.nodes[index].op_type in FLAG_STEPS for index in before)
+        is_flag &= not self.stored.keys() >= {*self.inputs_of(before), *node.input[: not before]}
+        self.branches[name_of(node), bool(condition)] = is_flag
+        branch = _branches(node)[bool(condition)]
+        self.nodes[at : at + 1] = [
+            helper.make_node("Identity", [x.name], [y], name_of(node))
+            for x, y in zip(branch.output, node.output)
+            if x.name != y
+        ]
+        self._insert(at, branch)
+
+    def _open_loop(self, node: NodeProto, count: int) -> None:
+        if not 0 < (cost := count * iteration_cost(node)) <= self._room:
+            self._left_closed.add(writes(node)[0])
+            return
+        self._room -= cost
+        del self.nodes[at := self.nodes.index(node)]
+        self._insert(at, Unrolled(node, count, standard_opset(self.model.opset_import)).graph)
 
     def _insert(self, at: int, graph: onnx.GraphProto) -> None:
         self.stored |= {x.name: x for x in graph.initializer}
         self.stored |= {x.output[0]: x.attribute[0].t for x in graph.node if _is_tensor_constant(x)}
-        self.nodes[at:at] = _in_order(
-            [node for node in graph.node if not _is_tensor_constant(node)]
-        )
+        nodes = _in_order([node for node in graph.node if not _is_tensor_constant(node)])
+        self.nodes[at:at] = _weights_late(nodes, self.stored)
         self.nodes = [self.nodes[index] for index in self.needed_for(self.outputs)]
 
     @property
-    def next_if(self) -> NodeProto | None:
-        """The first whose branches can stand among the other nodes, with no name used twice."""
+    def next_closed(self) -> NodeProto | None:
+        """The first loop, or If whose branches can stand here with no name used twice."""
         used = {name for node in self.nodes for name in node.output}
-        for node in (node for node in self.nodes if node.op_type == "If"):
-            inner = {y for x in _branches(node).values() for n in x.node for y in writes(n)}
-            if inner.isdisjoint(used - {*node.output}):
+        for node in self.nodes:
+            if node.op_type in LOOPS and writes(node)[0] not in self._left_closed:
                 return node
+            if node.op_type == "If":
+                inner = {y for x in _branches(node).values() for n in x.node for y in writes(n)}
+                if inner.isdisjoint(used - {*node.output}):
+                    return node
         return None
 
     def needed_for(self, names: Iterable[str], among: Sequence[int] | None = None) -> list[int]:

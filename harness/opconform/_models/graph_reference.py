@@ -1,7 +1,6 @@
 """What a worker does with an ONNX model as a reference: it evaluates, judges and cuts it."""
 
 import functools
-from collections import ChainMap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,9 +13,11 @@ from opconform._spec.dtypes import FLOATS, ONNX_CODES
 from opconform._verdict import Steps
 
 from .evaluator import Evaluator
-from .graph import ModelGraph, Values, writes
+from .graph import ModelGraph, Values, reads, writes
 from .judging import PartRuns, judge, rounded
+from .loops import COUNTER, counting, stated_iterations
 from .node_kinds import MOVING
+from .node_runner import NodeRunner
 from .noise import Arithmetic
 from .parts import Parts, Walk
 
@@ -43,28 +44,39 @@ class GraphReference:
         self._evaluator_for = functools.cache(self._new_evaluator)
         self._feeds: Results | None = None
 
-    def _new_evaluator(self, taken: tuple[bool, ...]) -> Evaluator:
+    def _new_evaluator(self, taken: tuple[int, ...]) -> Evaluator:
         evaluator = Evaluator(ModelGraph(self._model, taken), self._libraries, self._weights)
-        self._weights = self._weights or evaluator.weights  # Branches may use one name twice.
+        # Only the outer graph's, since two branches may use one name.
+        self._weights = self._weights or evaluator.weights.in_memory
         return evaluator
 
-    def select(self, inputs: Sequence[Array]) -> list[bool]:
-        """Makes these the inputs that it works on. Gives the branches that they take."""
+    def select(self, inputs: Sequence[Array]) -> list[int]:
+        """Makes these the inputs that it works on. Gives the branches and iterations they take."""
         if self._feeds is None or not all(map(_are_same, self._feeds.values(), inputs)):
-            self._feeds, self._taken, self._tensors = None, list[bool](), dict[str, Any]()
+            self._feeds, self._taken, self._tensors = None, list[int](), dict[str, Any]()
             while True:
                 self._evaluator = self._evaluator_for(tuple(self._taken))
                 self._graph = graph = self._evaluator.graph
                 self._tensors |= (feeds := dict(zip(graph.inputs, inputs)))
-                if not (node := graph.next_if):
+                if not (node := graph.next_closed):
                     break
-                self._taken.append(bool(self._values([node.input[0]])[node.input[0]].item()))
+                self._taken.append(self._course(node))
             self._all = range(len(graph.nodes))
             self._feeds, self._whole = (
                 feeds,
                 PartRuns(self._evaluator, self._all, feeds, graph.outputs),
             )
         return self._taken
+
+    def _course(self, node: onnx.NodeProto) -> int:
+        """The condition of an If, or how often a loop goes round."""
+        if node.op_type == "If":
+            return int(self._values(node.input)[node.input[0]].item())
+        inputs = self._values(reads(node))
+        if (count := stated_iterations(node, inputs)) is not None:
+            return count
+        runner = NodeRunner(counting(node), self._model.opset_import, self._libraries, True)
+        return int(runner(inputs | {COUNTER: np.array(-1)}, self._evaluator.dtypes)[-1].item()) + 1
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """The outputs, rounded once to their dtypes."""
@@ -146,7 +158,7 @@ class GraphReference:
 
     def _values(self, names: Sequence[str]) -> dict[str, Any]:
         """Goes on from the tensors that are kept, so that a walk along the graph is one run."""
-        known = ChainMap(self._tensors, self._evaluator.weights)
+        known = self._evaluator.with_weights(self._tensors)
         if missing := [name for name in names if name not in known]:
             made = (writes(node) for node in self._graph.nodes)
             unknown = [i for i, names in enumerate(made) if not self._tensors.keys() >= {*names}]

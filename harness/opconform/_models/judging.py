@@ -61,7 +61,7 @@ class PartRuns:
             self.sizes |= {name: getattr(x, "size", 0) for name, x in results.items()}
             seen.update({x: results[x] for q in quantisers for x in q.input if x in results})
             if (node := nodes[index]).op_type == "QuantizeLinear":
-                known = seen | self._evaluator.weights
+                known = self._evaluator.with_weights(seen)
                 x = widen(known[node.input[0]])
                 cut = magnitude(x - x.clip(*calibrated_range(node, known, x)))
                 self.clipping[index] = _rms(cut) / (_rms(magnitude(x)) or 1)

@@ -4,18 +4,27 @@ import copy
 import functools
 import re
 from collections.abc import Callable, Sequence
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import NodeProto
 
-from opconform._backends.onnx.standard_node import STANDARD_DOMAINS, StandardNode, alone, each_float
+from opconform._backends.onnx.standard_node import (
+    STANDARD_DOMAINS,
+    StandardNode,
+    alone,
+    each_float,
+    standard_opset,
+)
 from opconform._backends.onnxruntime.sessions import open_session
 from opconform._spec.dtypes import FLOATS, ONNX_CODES, ONNX_DTYPES, numpy_dtype
 
-from .graph import ModelGraph, Values, name_of
+from .graph import Values, name_of
+from .loops import is_misread_by_onnx
 from .node_kinds import LOOPED, MOVING
+from .own_nodes import own_node, own_references
 
 AS_WRITTEN = None
 LARGEST_LOOPED = 2**14  # The elements that onnx.reference gets where it takes them one by one.
@@ -29,26 +38,39 @@ class UnknownNode(CannotEvaluate):
     """It is of no type that either of them knows."""
 
 
+class By(Enum):
+    """Who evaluates a node."""
+
+    OURS = auto()
+    ONNX = auto()
+    RUNTIME = auto()
+
+
 class Way(NamedTuple):
     """Who evaluates a node, and in which floats."""
 
-    is_independent: bool
+    by: By
     width: str | None
 
 
 class NodeRunner:
     """Evaluates one node, and keeps to the first way that has worked."""
 
-    def __init__(self, graph: ModelGraph, index: int, libraries: Sequence[Path]) -> None:
-        self._opsets, self._node = graph.model.opset_import, graph.nodes[index]
-        is_standard = self._node.domain in STANDARD_DOMAINS
-        has_graphs = any(x.HasField("g") for x in self._node.attribute)
+    def __init__(
+        self, node: NodeProto, opsets: Any, libraries: Sequence[Path], as_written: bool
+    ) -> None:
+        """`as_written` is for a node whose floats must not be widened."""
+        self._opsets, self._node = opsets, node
+        is_standard = node.domain in STANDARD_DOMAINS
+        has_graphs = any(x.HasField("g") for x in node.attribute)
         self._libraries = () if is_standard and not has_graphs else tuple(libraries)
-        ways = [Way(True, "float64"), Way(True, AS_WRITTEN)] * is_standard
+        ways = [Way(By.OURS, "float64")] * bool(is_standard and own_references(node.op_type))
+        if is_standard and not is_misread_by_onnx(node):
+            ways += [Way(By.ONNX, "float64"), Way(By.ONNX, AS_WRITTEN)]
         # A vendor's kernel may not check what it is given.
-        ways += [Way(False, "float32")] * (is_standard or self._node.domain == "com.microsoft")
-        ways += [Way(False, AS_WRITTEN)]
-        self._ways = [x for x in ways if x.width is AS_WRITTEN or index not in graph.sizing]
+        ways += [Way(By.RUNTIME, "float32")] * (is_standard or node.domain == "com.microsoft")
+        ways += [Way(By.RUNTIME, AS_WRITTEN)]
+        self._ways = [x for x in ways if x.width is AS_WRITTEN or not as_written]
         self._open = functools.cache(self._opened)
         self.way: Way | None = None
 
@@ -57,7 +79,9 @@ class NodeRunner:
         is_slow = (
             self._node.op_type in LOOPED and sum(map(np.size, inputs.values())) > LARGEST_LOOPED
         )
-        for way in [self.way] if self.way else self._ways[-2 * is_slow :]:
+        ways = [x for x in self._ways if not (is_slow and x.by is By.ONNX)]
+        # Ours may decline a call by its shapes.
+        for way in [self.way] if self.way and self.way.by is not By.OURS else ways:
             try:
                 results = self._open(way)(self._feeds(inputs, dtypes, way))
             except Exception as error:
@@ -76,12 +100,14 @@ class NodeRunner:
                 inputs[name], lambda x: np.asarray(x, numpy_dtype(way.width or dtypes[name]))
             )
 
-        is_moved = way.is_independent and self._node.op_type in MOVING - {"Concat"}
+        is_moved = way.by is By.ONNX and self._node.op_type in MOVING - {"Concat"}
         return inputs if is_moved else {name: stored(name) for name in inputs}
 
     def _opened(self, way: Way) -> Callable[[Values], list[Any]]:
         node = _widened(self._node, way.width)
-        if way.is_independent:
+        if way.by is By.OURS:
+            return own_node(node, standard_opset(self._opsets))
+        if way.by is By.ONNX:
             return StandardNode(node, self._opsets)
         sessions: list[Any] = []
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -11,6 +12,7 @@ from onnx import NodeProto
 from opconform._backends.onnx.standard_node import STANDARD_DOMAINS
 from opconform._spec import Array, Precision, precision
 from opconform._spec.dtypes import cast, dtype_name, finfo, is_float, unit_roundoff
+from opconform._verdict.rounding import Move, reference_run
 
 from .node_kinds import BOUNDED, GATED, MOVING, QUANTISED_INPUTS, SELF_QUANTISING, SIMPLE
 
@@ -38,7 +40,15 @@ class Noise:
 
     def __init__(self, number: int, arithmetic: Arithmetic, reach: float = 1) -> None:
         self._rng = np.random.default_rng([number, 15])
-        self.arithmetic, self._reach = arithmetic, reach
+        self.arithmetic, self._reach, self._number = arithmetic, reach, number
+
+    def on_marks(self, index: int) -> AbstractContextManager[Any]:
+        """Moves what our reference of a node marks with `rounded`, such as a sample's position.
+
+        Runs come in mirrored pairs, so that two of them show both sides of a tie.
+        """
+        step = 2 * self.arithmetic.declared.sum_roundoff * self._reach * (-1) ** self._number
+        return reference_run("float64", Move(hash((self._number // 2, index)) % 2**32, step))
 
     def on_input(self, node: NodeProto, operands: Sequence[Any], x: Array, dtype: str) -> Array:
         """What goes into a sum is rounded term by term, which shows where terms cancel."""

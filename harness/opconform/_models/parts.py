@@ -5,7 +5,6 @@ made it. There the part ends, and the next one starts from the twin, so errors d
 tensor with no twin may be a step that the other model lacks. docs/models.md has the rules.
 """
 
-from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -123,7 +122,7 @@ class Walk:
         for values, noise in zip(self._values, self._noises):
             is_same = values is not exact and all(values.get(x) is exact.get(x) for x in names)
             if noise or not is_same:
-                known = ChainMap(values, self._evaluator.weights)
+                known = self._evaluator.with_weights(values)
                 try:
                     results = self._evaluator.step(index, {x: known[x] for x in names}, noise)
                 except CannotEvaluate:
@@ -196,9 +195,8 @@ class Walk:
         node = self._graph.nodes[index]
         if node.op_type != "DequantizeLinear":
             return twin
-        return twin.clip(
-            *calibrated_range(node, ChainMap(self._values[0], self._evaluator.weights), twin)
-        )
+        known = self._evaluator.with_weights(self._values[0])
+        return twin.clip(*calibrated_range(node, known, twin))
 
     def _take(self, name: str, key: int | None, twin: Array, found: Distance) -> None:
         own = self._values[0][name]

@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 from opconform._process import Start, Worker
+from opconform._spec.limits import memory_for
 
 from .check import PATIENCE
 
@@ -14,11 +15,12 @@ class Remote:
     Each call runs on a copy of the object in a worker, and may raise Raised or WorkerCrash.
     """
 
-    def __init__(self, served: object, start: Start) -> None:
+    def __init__(self, served: object, start: Start, weight_bytes: int = 0) -> None:
+        self._memory = memory_for(0, weight_bytes)
         self.worker = Worker(lambda method, *rest: getattr(served, method)(*rest), start)
 
     def __getattr__(self, method: str) -> Any:
-        return functools.partial(self.worker.call, method, patience=PATIENCE)
+        return functools.partial(self.worker.call, method, patience=PATIENCE, memory=self._memory)
 
     def close(self) -> None:
         self.worker.close()

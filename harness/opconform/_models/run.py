@@ -16,12 +16,13 @@ from opconform._run.session import Session
 from opconform._run.settings import Settings
 from opconform._spec import Arithmetic, Backend, Failure, Implementation, Registry, Result
 
-from .check import ModelCheck
+from .check import MARKER, ModelCheck
 from .diagnosis import Finding, PartRunner
 from .evidence import Evidence
 from .oracle import Model, ModelOracle
 from .remote import Remote
 from .verdict import ModelVerdict
+from .weights import size_of, weights_folder
 
 
 @dataclass
@@ -35,19 +36,28 @@ class ModelRun:
 
     def result(self, backend: Backend) -> Result:
         first, start = self.trial.cases[0], self._start_for(backend)
-        adapter = WholeModel(backend, self.trial.model.SerializeToString(), first.inputs)
+        model, folder = self.trial.model, weights_folder(self.trial.model)
+        adapter = WholeModel(backend, model.SerializeToString(), first.inputs, folder)
+        weights = sum(map(size_of, model.graph.initializer))
         with contextlib.ExitStack() as stack:
 
             @functools.cache
             def runner() -> Remote:
                 return stack.enter_context(
-                    contextlib.closing(Remote(PartRunner(backend.adapter), start))
+                    contextlib.closing(Remote(PartRunner(backend.adapter, folder), start, weights))
                 )
 
             is_onnx_runtime = isinstance(backend.adapter, OnnxRuntimeAdapter)
             judge = ModelVerdict(self.evidence, runner, is_onnx_runtime)
             registry = Registry().add(
-                op := Model(first.op, inputs=(), reference=dict, generator=dict, verdict=judge),
+                op := Model(
+                    first.op,
+                    inputs=(),
+                    reference=dict,
+                    generator=dict,
+                    verdict=judge,
+                    weight_bytes=weights,
+                ),
                 whole := Backend(backend.name, adapter, ["model"]),
                 Implementation("model", op.name, None),
                 Arithmetic("model", op.name, self.evidence.arithmetic),
@@ -83,7 +93,7 @@ def _with_finding(failure: Failure, finding: Finding, backend: str) -> Failure:
     if part := finding.part:
         folder = failure.path.with_name("node-" + re.sub(r"[^\w.-]", "_", backend))
         # The files lie in the user's folder, or in one of their own inside the failure folder.
-        prefix = f"{folder.parent.name}/" * ("model.onnx" not in files) + folder.name
+        prefix = f"{folder.parent.name}/" * (MARKER not in files) + folder.name
         saved = {"model.onnx": part.model, **data_set_files(0, part.feeds, part.expected)}
         files |= {f"{prefix}/{name}": contents for name, contents in saved.items()}
         command = ["opconform", "replay", str(folder), "--backend", backend]

@@ -38,9 +38,8 @@ class Runtime:
         start = self._sent[1] if self._sent[0] is request else time.monotonic()
         self._sent = None, 0
         limit = functools.cache(lambda: times - 1 + patience.for_case(case, may_compile))
-        reply = self.worker.call(
-            backend.name, op.name, request, patience=limit, memory=memory_for(case.size)
-        )
+        memory = memory_for(case.size, op._weight_bytes)
+        reply = self.worker.call(backend.name, op.name, request, patience=limit, memory=memory)
         if not isinstance(reply, KernelError):
             patience.note(case, time.monotonic() - start)
         elif reply.raised.spoils_device:

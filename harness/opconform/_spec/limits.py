@@ -44,11 +44,12 @@ EXAMPLE_BYTES = Limit("OPCONFORM_MAX_EXAMPLE_BYTES", 2**28, "bytes")
 CASE_SECONDS = Limit("OPCONFORM_CASE_SECONDS", 20, "seconds")
 WORKER_BYTES = Limit("OPCONFORM_WORKER_BYTES", 2**32, "bytes")
 BYTES_PER_ELEMENT = 256  # Some thirty float64 tensors of a case's size, for the reference's steps.
+COPIES_OF_WEIGHTS = 4  # A runtime may pack a model's weights, and widen them from 16 bits.
 
 
-def memory_for(elements: int) -> float:
+def memory_for(elements: int, weight_bytes: int = 0) -> float:
     """What a worker may take for a call on so many elements."""
-    return WORKER_BYTES.value + BYTES_PER_ELEMENT * elements
+    return WORKER_BYTES.value + BYTES_PER_ELEMENT * elements + COPIES_OF_WEIGHTS * weight_bytes
 
 
 def require_valid_limits() -> None:

@@ -161,6 +161,11 @@ class Operator:
         op: Operator = pending.Pending(name, reference, examples, *rest)
         return op
 
+    @property
+    def _weight_bytes(self) -> int:
+        """What a backend holds besides a case's tensors."""
+        return 0
+
     def _for_run(self, settings: Any, dtype: str | None) -> None:
         """Comes before each of its results in a run. One that draws no cases has no dtype."""
 

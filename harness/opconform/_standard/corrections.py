@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from opconform._backends.onnx.fast_nodes import Windows
+from opconform._backends.onnx.forms.resizing import axes_of
 from opconform._spec import Case
-
-from .forms.resizing import axes_of
 
 Call = Mapping[str, Any]  # Inputs and attributes by name.
 
@@ -69,9 +68,7 @@ def is_defined(op_type: str, call: Call) -> bool:
     return False
 
 
-# Before these, a node with the same attributes meant something else.
-FIRST_OPSETS = {"RoiAlign": 16, "GridSample": 20, "HammingWindow": 29}
-# The same for some calls, by their attributes and the dtype of their first input.
+# The oldest opset for some calls, by their attributes and the dtype of their first input.
 NEEDED_OPSETS: dict[str, Callable[[Call, str], int]] = {
     # Only from here on is a window dropped that starts in the padding.
     **dict.fromkeys(("AveragePool", "LpPool", "MaxPool"), lambda attrs, _: 22 * attrs["ceil_mode"]),

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, defs
 
+from opconform._backends.onnx.schemas import PLAIN, constant_inputs, defaults, latest, schemas
 from opconform._infer.example import Example
 from opconform._models.node_kinds import MOVING
 from opconform._spec import FLOATS, Array, Attribute, Case, Input, Operator, Output, Stored
@@ -18,16 +19,11 @@ from opconform._spec.guesses import Guesses
 from opconform._spec.registry import STANDARD_PREFIX
 
 from .examples import Examples
-from .node import NodeKind, defaults, dtypes_of, latest, schemas
-from .node_tests import PLAIN, NodeTest
+from .node import NodeKind, dtypes_of
+from .node_tests import NodeTest
 
 Option = defs.OpSchema.FormalParameterOption
 TYPES = dict(zip(PLAIN, (int, float, str, list[int], list[float])))
-# Inputs of these names say how a node is to treat its data.
-CONSTANT = re.compile(
-    r"(\w+_)?(shape|length)|ax[ei]s|starts|ends|steps|pads|repeats|split|sizes?|scales|roi|depth|"
-    r"count|frame_step|\w+_threshold|max_output_\w+|k"
-)
 NO_FLAG = re.compile(
     "axis|group|dim|size|heads|ratio|height|width|dilation|type|precision|^to$|start|^k$"
 )
@@ -112,11 +108,9 @@ def describe(
 
 def _constants(schema: Any, tests: Sequence[NodeTest]) -> dict[str, Array | None]:
     """An example of each input that is to be an attribute, if a test has one."""
-    names = [x.name for x in schema.inputs[1:]]
     return {
         name: max((x.inputs[name] for x in tests if name in x.inputs), key=np.ndim, default=None)
-        for name in names
-        if CONSTANT.fullmatch(name) or (schema.name, name) == ("TopK", "K")
+        for name in constant_inputs(schema)
     }
 
 

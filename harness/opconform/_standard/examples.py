@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from opconform._backends.onnx.schemas import schemas
 from opconform._backends.torch.forking import safest_start
 from opconform._cases.draw import Draw
 from opconform._cases.signatures.parsing import signature
@@ -20,7 +21,7 @@ from opconform._run.settings import PROFILES, Settings
 from opconform._spec import FLOATS, Array, InvalidInput, cast, dtype_name, require, widen
 
 from .corrections import CORRECTIONS, is_defined
-from .node import NodeKind, schemas
+from .node import NodeKind
 
 # Other values of these would mean other dtypes, outputs or formats.
 NEVER_VARIED = re.compile(r"dtype|_type$|datatype|^to$|precision|outputs|^equation$")

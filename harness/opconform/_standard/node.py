@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, TypeProto, defs, helper, numpy_helper, shape_inference
+from onnx import NodeProto, TypeProto, helper, numpy_helper, shape_inference
 
+from opconform._backends.onnx.forms import FORMS
 from opconform._backends.onnx.graph import Graph
+from opconform._backends.onnx.schemas import defaults, latest, schemas, value_of
 from opconform._backends.onnx.standard_node import StandardNode
 from opconform._models.node_kinds import BOUNDED, GATED
 from opconform._spec import (
@@ -25,47 +27,10 @@ from opconform._spec import (
 from opconform._spec.dtypes import ONNX_CODES, ONNX_DTYPES
 from opconform._verdict.rounding import rounded
 
-from .corrections import FIRST_OPSETS, NEEDED_OPSETS
-from .forms import FORMS
-from .node_tests import PLAIN, value_of
+from .corrections import NEEDED_OPSETS
 
-OLDEST_OPSET = 13
 Attrs = Mapping[str, Any]
 Types = Mapping[str, tuple[str, Sequence[int] | None]]  # The dtype and shape of each tensor.
-
-
-@functools.cache
-def _history() -> list[Any]:
-    return [x for x in defs.get_all_schemas_with_history() if not x.domain]
-
-
-@functools.cache
-def schemas(op_type: str) -> dict[int, Any]:
-    """By opset, oldest first, the versions that mean the same as the latest where they apply."""
-    every = sorted((x for x in _history() if x.name == op_type), key=lambda x: x.since_version)
-    latest = every[-1]
-
-    def agrees(old: Any) -> bool:
-        shared = defaults(old).keys() & defaults(latest).keys()
-        return (
-            not old.deprecated
-            and old.attributes.keys() <= latest.attributes.keys()
-            and all(x.name == y.name for x, y in zip(old.inputs, latest.inputs))
-            and all(defaults(old)[name] == defaults(latest)[name] for name in shared)
-            and old.since_version >= FIRST_OPSETS.get(op_type, 0)
-        )
-
-    by_opset = {max(x.since_version, OLDEST_OPSET): x for x in every}
-    return {opset: x for opset, x in by_opset.items() if x is latest or agrees(x)}
-
-
-def latest(op_type: str) -> Any:
-    return schemas(op_type)[max(schemas(op_type))]
-
-
-def defaults(schema: Any) -> dict[str, Any]:
-    found = {name: x.default_value for name, x in schema.attributes.items()}
-    return {name: value_of(x) for name, x in found.items() if x.type in PLAIN}
 
 
 def dtypes_of(formal: Any) -> list[str]:

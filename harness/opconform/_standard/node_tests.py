@@ -7,11 +7,10 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import AttributeProto, TensorProto, defs, helper, numpy_helper
+from onnx import AttributeProto, TensorProto, defs, numpy_helper
 
+from opconform._backends.onnx.schemas import PLAIN, value_of
 from opconform._spec import DTYPES, Array
-
-PLAIN = [getattr(AttributeProto, x) for x in ("INT", "FLOAT", "STRING", "INTS", "FLOATS")]
 
 
 class NodeTest(NamedTuple):
@@ -40,11 +39,6 @@ def node_tests() -> dict[str, list[NodeTest | str]]:
         if len(nodes) == 1 and not (nodes[0].domain or re.search("_expanded", test.name)):
             found[nodes[0].op_type].append(_read(test))
     return found
-
-
-def value_of(attribute: AttributeProto) -> Any:
-    value = helper.get_attribute_value(attribute)
-    return value.decode() if isinstance(value, bytes) else value
 
 
 def _read(test: Any) -> NodeTest | str:

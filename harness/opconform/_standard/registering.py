@@ -8,13 +8,14 @@ from typing import Any
 from onnx import defs
 
 from opconform._backends.onnx.adapter import OnnxAdapter
+from opconform._backends.onnx.schemas import schemas
 from opconform._spec import Implementation, Input, InvalidInput, Operator, Registry, UsageError
 from opconform._spec.declarations import Unsupported
 from opconform._spec.registry import STANDARD_PREFIX, Entry
 
 from .corrections import LEFT_OUT, NO_FLOAT64, UNSETTLED
 from .description import describe
-from .node import dtypes_of, schemas
+from .node import dtypes_of
 from .node_tests import NodeTest, node_tests
 
 

@@ -53,8 +53,8 @@ def test_a_fault_that_the_node_tests_miss_is_found_and_replays(cli, tmp_path, re
 
 
 def test_our_own_references_meet_the_node_tests_under_pytest(pytester):
+    from opconform._backends.onnx.forms import FORMS
     from opconform._run.registry import load_registry
-    from opconform._standard.forms import FORMS
 
     names = {op for dialect, op in load_registry().implementations if dialect == "reference"}
     names |= {f"onnx.{name}" for name in (*FORMS, "AveragePool", "LpPool", "QuantizeLinear")}

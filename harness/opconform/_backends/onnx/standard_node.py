@@ -14,6 +14,10 @@ from .fast_nodes import FAST_NODES
 STANDARD_DOMAINS = ("", "ai.onnx")
 
 
+def standard_opset(opsets: Any) -> int:
+    return int(next(x.version for x in opsets if x.domain in STANDARD_DOMAINS))
+
+
 def each_float(value: Any, change: Any) -> Any:
     """Changes an array of floats, or each of them in a sequence."""
     if isinstance(value, list):
@@ -45,7 +49,7 @@ class StandardNode:
         self._fast = FAST_NODES.get(node.op_type) if not any(node.output[1:]) else None
         attrs = node.attribute if self._fast else ()
         self._attrs = {x.name: helper.get_attribute_value(x) for x in attrs}
-        self._attrs["opset"] = next(x.version for x in opsets if x.domain in STANDARD_DOMAINS)
+        self._attrs["opset"] = standard_opset(opsets)
 
     def __call__(self, feeds: Mapping[str, Any]) -> list[Any]:
         with contextlib.suppress(NotImplementedError):

@@ -8,7 +8,7 @@ from typing import Any
 from opconform._backends.onnx.adapter import Session
 
 from .adapter import OnnxRuntimeAdapter, libraries_for
-from .sessions import MAY_OPTIMISE, find_cuda_libraries, quiet_options, run
+from .sessions import MAY_OPTIMISE, find_cuda_libraries, quiet_options, run, with_external_data
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
@@ -38,12 +38,16 @@ class ConfiguredAdapter(OnnxRuntimeAdapter):
         missing = [x for x in self._names if x not in onnxruntime.get_available_providers()]
         return f"this onnxruntime has no {missing[0]}" if missing else super().unavailable(call)
 
+    @functools.cached_property
+    def _session_options(self) -> Any:
+        return with_external_data(self._options) if self._options else quiet_options()
+
     def load(self, model: bytes) -> Session:
         import onnxruntime
 
         if not self.is_on_cpu:
             find_cuda_libraries()
-        self._options = options = self._options or quiet_options()
+        options = self._session_options
         for path in set(libraries_for(self, model)) - self._registered:
             options.register_custom_ops_library(str(path))
             self._registered.add(path)

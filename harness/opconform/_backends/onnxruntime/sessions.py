@@ -47,6 +47,12 @@ def quiet_options() -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = 4  # Each error is raised too.
+    return with_external_data(options)
+
+
+def with_external_data(options: Any) -> Any:
+    """Without a folder, optimisers cannot read the weights of a model that is given as bytes."""
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", ".")
     return options
 
 
