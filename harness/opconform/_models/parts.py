@@ -5,6 +5,7 @@ made it. There the part ends, and the next one starts from the twin, so errors d
 tensor with no twin may be a step that the other model lacks. docs/models.md has the rules.
 """
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -28,6 +29,16 @@ NEAR_SHARE = 0.3  # Of its size: a tensor that is this close is what it was mean
 MISSES = 3
 MOST_QUANTISED = 0.5  # Of its size: no quantiser's steps excuse a larger error.
 MASKED = -5000  # Converters write a mask as -inf, as the lowest float, or as -1e4.
+# The runs. The first four are exact, and differ only in what they go on from.
+OWN = 0  # From each twin.
+UNLED = (
+    1  # From its own tensors, so that a twin that was mistaken spoils nothing.
+)
+MENDED = 2  # At a miss too, from what the tensor was meant to be.
+CONTROL = 3  # At a miss, from a tensor that is off by no more than its rounding errors.
+NOISY = 4
+# A drowned miss must do more than those errors, and explain what is left beyond chance.
+LEAST_EFFECT, LEAST_EXPLAINED, STANDARD_ERRORS = 2.5, 0.6, 4
 
 
 class Miss(NamedTuple):
@@ -77,6 +88,7 @@ class Distance(NamedTuple):
     width: float  # Of that bound, as a share of the tensor.
     relative: float
     words: str
+    is_from_the_miss: bool = False  # Whether mending an earlier miss would bring the two closer.
 
 
 class Walk:
@@ -87,9 +99,7 @@ class Walk:
         self._evaluator, self._graph, self._theirs = evaluator, evaluator.graph, theirs
         self._by_name = not arithmetic.is_converted
         runs = 2 if sum(x.size for x in theirs.sketches) > 2**16 else 8
-        # The second run is exact too, but goes on from its own tensor where the first takes a twin.
-        # So a twin that was mistaken, as the sum with a small bias can be, spoils nothing.
-        self._noises = [None, None, *(Noise(number, arithmetic) for number in range(runs))]
+        self._noises = [*[None] * NOISY, *(Noise(number, arithmetic) for number in range(runs))]
         self._values: list[dict[str, Any]] = [{} for _ in self._noises]
         self._lineages: dict[str, Lineage] = {}
         self._taken: set[int] = set()
@@ -118,22 +128,22 @@ class Walk:
 
     def _step(self, index: int) -> list[str]:
         """Gives the names of the node's results that follow the data."""
-        names, exact = reads(self._graph.nodes[index]), self._values[0]
-        for values, noise in zip(self._values, self._noises):
-            is_same = values is not exact and all(values.get(x) is exact.get(x) for x in names)
-            if noise or not is_same:
-                known = self._evaluator.with_weights(values)
-                try:
-                    results = self._evaluator.step(index, {x: known[x] for x in names}, noise)
-                except CannotEvaluate:
-                    if values is exact:
-                        raise
-                    results = {name: exact[name] for name in results}
+        names, (exact, *others) = reads(self._graph.nodes[index]), self._values
+
+        def evaluated(values: dict[str, Any], noise: Noise | None) -> dict[str, Any]:
+            known = self._evaluator.with_weights(values)
+            return self._evaluator.step(index, {x: known[x] for x in names}, noise)
+
+        exact.update(results := evaluated(exact, None))
+        for values, noise in zip(others, self._noises[1:]):
             values.update(results)
+            if noise or any(values.get(x) is not exact.get(x) for x in names):
+                with contextlib.suppress(CannotEvaluate):
+                    values.update(evaluated(values, noise))
         return [name for name in results if name in self._graph.data]
 
     def _judged(self, index: int, name: str, expected: Array | None) -> Lineage:
-        node, value = self._graph.nodes[index], self._values[0][name]
+        node, value = self._graph.nodes[index], self._values[OWN][name]
         before = [self._lineages[x] for x in reads(node) if x in self._lineages]
         misses = [x.miss for x in before if x.miss]
         own = Lineage(
@@ -158,6 +168,8 @@ class Walk:
         first: tuple[Distance, Array] | None = None
         for key, twin, is_meant in self._candidates(name, may_repeat, value, expected):
             found = self._distance(name, self._as_clipped(index, twin))
+            if own.miss and found.share <= 1 and found.is_from_the_miss:
+                return own._replace(misses=MISSES)
             if own.is_quantised and found.width > MOST_QUANTISED:
                 found = found._replace(share=found.relative / MOST_QUANTISED, width=MOST_QUANTISED)
             self._parts.shares[index] = min(found.share, self._parts.shares.get(index, np.inf))
@@ -168,6 +180,9 @@ class Walk:
                 first = first or (found, twin)
         if first is None:
             return own
+        if not own.miss:
+            self._values[MENDED][name] = np.where(first[1] < MASKED, value, first[1])
+            self._values[CONTROL][name] = self._values[NOISY][name]
         miss = own.miss or Miss(name, sorted(own.nodes), first[1], first[0].words)
         count = own.misses + (own.has_sum or self._by_name)
         return own._replace(miss=miss, misses=count, has_sum=False)
@@ -195,21 +210,21 @@ class Walk:
         node = self._graph.nodes[index]
         if node.op_type != "DequantizeLinear":
             return twin
-        known = self._evaluator.with_weights(self._values[0])
+        known = self._evaluator.with_weights(self._values[OWN])
         return twin.clip(*calibrated_range(node, known, twin))
 
     def _take(self, name: str, key: int | None, twin: Array, found: Distance) -> None:
-        own = self._values[0][name]
+        own, dtype = self._values[OWN][name], self._evaluator.dtypes[name]
         twin = np.where(twin < MASKED, own, twin)
-        self._values[0][name], self._values[1][name] = twin, own
-        for values, noise in zip(self._values[2:], self._noises[2:]):
-            values[name] = noise and noise.on_stored(twin, self._evaluator.dtypes[name])
+        for values, noise in zip(self._values, self._noises):
+            values[name] = noise.on_stored(twin, dtype) if noise else twin
+        self._values[UNLED][name] = own
         self._taken |= {key} if key is not None else set()
         self._parts.count += 1
         self._parts.widest = max(self._parts.widest, found.width)
 
     def _distance(self, name: str, twin: Array) -> Distance:
-        own, unled, *noisy = (np.asarray(values[name]) for values in self._values)
+        own, unled, mended, control, *noisy = (np.asarray(values[name]) for values in self._values)
         with np.errstate(all="ignore"):
             # What is NaN or masked on both sides counts for nothing.
             counted = ~((np.maximum(own, twin) < MASKED) | (np.isnan(own) & np.isnan(twin)))
@@ -235,12 +250,32 @@ class Walk:
             ratios = (np.square(errors) / variance).reshape(own.shape)
             share = float(ratios.sum() / count) ** 0.5 / limit
             relative = float(np.linalg.norm(errors)) / size if size < np.inf else np.inf
+            is_from_the_miss = mended is not own and _is_explained(
+                own, [twin, mended, control], np.reshape(counted / variance**0.5, own.shape)
+            )
         worst = np.unravel_index(ratios.argmax(), own.shape)
         words = (
             f"{name}{[int(i) for i in worst]}: got {own[worst]:.9g}, expected {twin[worst]:.9g} "
             f"(the tensor is off by {relative:.2g} times its size)"
         )
-        return Distance(share, limit * noise, relative, words)
+        return Distance(share, limit * noise, relative, words, is_from_the_miss)
+
+
+def _is_explained(own: Array, others: Sequence[Array], weights: Array) -> bool:
+    """Whether a miss has only sunk under later errors, as one does in a residual sum.
+
+    If a later node makes up for it, mending it does harm. If one ignores it, that does nothing.
+    """
+    if any(x.shape != own.shape for x in others):
+        return False
+    differences = (((own - x) * weights).ravel() for x in others)
+    error, effect, control = (np.where(np.isfinite(x), x, 0) for x in differences)
+    if not (size := np.linalg.norm(effect)) > LEAST_EFFECT * np.linalg.norm(control):
+        return False
+    explained = error @ effect / size**2
+    # All rows share the errors of the weights, so few of the elements are independent.
+    chance = np.linalg.norm(error - explained * effect) / size / own.size**0.25
+    return bool(explained > max(LEAST_EXPLAINED, STANDARD_ERRORS * chance))
 
 
 def _square_of(run: Array, exact: Array) -> Array:

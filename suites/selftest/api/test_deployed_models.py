@@ -101,6 +101,19 @@ def test_a_scale_that_was_folded_into_weights_is_no_fault():
     assert opconform.check_model(folded, X / 9, reference=plain)
 
 
+def test_a_fault_that_a_residual_sum_drowns_is_told_from_a_scale_that_is_made_up_for():
+    def graph(first, second):
+        text = """(float[8, 32] x) => (float[8, 32] y) {
+            [dense] a = MatMul(x, w) b = Mul(a, k) c = Add(b, x) y = Tanh(c) }"""
+        return model(text, w=X.T @ X * np.float32(first / 40), k=np.float32(second / 7))
+
+    def report(*factors):
+        return opconform.check_model(lowered(graph(*factors), "float16"), X, reference=graph(1, 1))
+
+    assert report(1.01, 1 / 1.01)
+    assert [x.node for x in report(1.01, 1).failures] == ["dense"]
+
+
 def test_a_small_fault_that_the_outputs_hide():
     def graph(eps):
         return model(

@@ -14,9 +14,10 @@ from .bench import Bench, Failed, Hint
 
 CONFIRMING_CASES = 3
 MOST_VALUES = 5
-MOST_CHANCE = 0.02  # That failed cases share a corner by luck.
+MOST_CHANCE = 0.01  # That failed cases share a corner by luck.
 WIDER = {"float16": "float32", "bfloat16": "float32", "float32": "float64"}
 LARGE, SMALL = 30, 1e-3
+NUDGE = 0.93
 
 
 def export_hints(bench: Bench, case: Case) -> Iterator[Hint]:
@@ -80,6 +81,9 @@ def attribute_hints(bench: Bench, case: Case, others: Sequence[Failed]) -> Itera
         def mends(other: Any, cases: Sequence[Case], least: int, name: str = name) -> bool:
             return bench.mends((bench.changed(x, attrs={name: other}) for x in cases), least)
 
+        # If any small move mends it, the cause is a tie with the data, and not this value.
+        if isinstance(value, float) and value and mends(NUDGE * value, [case], 1):
+            continue
         # Most other numbers mend a case only by making it trivial.
         is_option = isinstance(value, bool | str)
         values = [
@@ -110,8 +114,13 @@ def attribute_hints(bench: Bench, case: Case, others: Sequence[Failed]) -> Itera
 def _needs_unequal_entries(bench: Bench, cases: Sequence[Case], name: str) -> bool:
     if not all(isinstance(x[name], list) and len(set(x[name])) > 1 for x in cases):
         return False
-    equal = (bench.changed(x, attrs={name: [min(x[name])] * len(x[name])}) for x in cases)
-    return bench.mends(equal, CONFIRMING_CASES)
+
+    def near_the_least(case: Case, more: int) -> Case | None:
+        least, count = min(case[name]), len(case[name])
+        return bench.changed(case, attrs={name: [least] * (count - 1) + [least + more]})
+
+    is_mended = bench.mends((near_the_least(x, 0) for x in cases), CONFIRMING_CASES)
+    return is_mended and not bench.passes(near_the_least(cases[0], 1))
 
 
 def dtype_hints(bench: Bench, case: Case) -> Iterator[Hint]:
@@ -123,6 +132,8 @@ def data_hints(bench: Bench, case: Case, others: Sequence[Failed]) -> Iterator[H
     """Each change of an input must mend the other failed cases too."""
     cases = [case, *(failed.case for failed in others[:CONFIRMING_CASES])]
     for name, tensor in case.inputs.items():
+        if case.layouts.get(name) == "broadcast":  # Other data would end that layout too.
+            continue
         changes = _DATA_CHANGES if is_float(tensor) else _INDEX_CHANGES
         for words, (applies, mend) in changes.items():
             if not all(name in x.inputs and applies(widen(x[name])) for x in cases):

@@ -99,7 +99,9 @@ class _Resizer(NamedTuple):
                 return (axis.extent(failed.case) or first) >= first
 
             is_general = len(seen) > 1 and min(seen) >= first
-            if is_general or first >= TELLING_EXTENT:
+            tensors = (x.case.inputs[axis.name] for x in others if axis.name in x.case.inputs)
+            is_refuted = any(max(x.shape, default=0) < first for x in tensors)
+            if is_general or (first >= TELLING_EXTENT and not is_refuted):
                 larger = (first + 1, first + 2, 2 * first, 2 * first + 1)
                 more = " or more" * all(self.bench.fails(self.at(x)) for x in larger)
                 lead = "fails" if min(seen, default=first) >= first else "this case fails"
