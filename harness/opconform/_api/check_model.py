@@ -194,5 +194,6 @@ def _libraries(model: onnx.ModelProto, backends: Sequence[Backend]) -> list[Path
     """Those that the chosen backends have for ONNX Runtime, and those of our own nodes."""
     adapters = [b.adapter for b in backends if isinstance(b.adapter, OnnxRuntimeAdapter)]
     paths = [path for adapter in adapters for path in adapter.libraries]
-    paths += [library.file() for library in native_libraries(model.SerializeToString())]
+    nodes = b" ".join(x.SerializeToString() for x in (*model.graph.node, *model.functions))
+    paths += [library.file() for library in native_libraries(nodes)]
     return list(dict.fromkeys(paths))

@@ -1,6 +1,7 @@
 """The check of a whole model, which runs given cases and leaves artefacts of its own."""
 
-import hashlib
+import functools
+import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -46,9 +47,13 @@ class ModelCheck:
             "export", patience=PATIENCE, has_hints=False, review=self._review, repro=self.repro
         )
 
+    @functools.cached_property
+    def serialised(self) -> bytes:
+        return bytes(self.model.SerializeToString())
+
     def artefacts(self) -> dict[str, bytes]:
         """A model whose weights stayed on disk is too large to copy."""
-        data = b"" if weights_folder(self.model) else self.model.SerializeToString()
+        data = b"" if weights_folder(self.model) else self.serialised
         files = {"model.onnx": data} if data else {}
         for case in self.cases:
             assert case.stored is not None
@@ -71,4 +76,4 @@ class ModelCheck:
 
 
 def _digest(files: dict[str, bytes]) -> str:
-    return hashlib.sha256(b"".join(files.values())).hexdigest()[:8]
+    return f"{functools.reduce(lambda sum_, x: zlib.crc32(x, sum_), files.values(), 0):08x}"

@@ -101,7 +101,14 @@ class NodeRunner:
             )
 
         is_moved = way.by is By.ONNX and self._node.op_type in MOVING - {"Concat"}
-        return inputs if is_moved else {name: stored(name) for name in inputs}
+        if is_moved:
+            return inputs
+        feeds = {}
+        if way == (By.ONNX, "float64") and self._node.op_type in ("Gemm", "MatMul"):
+            first, weight = self._node.input[:2]
+            # Our form of them widens a matrix itself.
+            feeds = {weight: inputs[weight]} if first != weight and inputs[weight].ndim == 2 else {}
+        return feeds | {name: stored(name) for name in inputs if name not in feeds}
 
     def _opened(self, way: Way) -> Callable[[Values], list[Any]]:
         node = _widened(self._node, way.width)

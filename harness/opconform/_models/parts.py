@@ -31,9 +31,7 @@ MOST_QUANTISED = 0.5  # Of its size: no quantiser's steps excuse a larger error.
 MASKED = -5000  # Converters write a mask as -inf, as the lowest float, or as -1e4.
 # The runs. The first four are exact, and differ only in what they go on from.
 OWN = 0  # From each twin.
-UNLED = (
-    1  # From its own tensors, so that a twin that was mistaken spoils nothing.
-)
+UNLED = 1  # From its own tensors, so that a twin that was mistaken spoils nothing.
 MENDED = 2  # At a miss too, from what the tensor was meant to be.
 CONTROL = 3  # At a miss, from a tensor that is off by no more than its rounding errors.
 NOISY = 4

@@ -37,7 +37,7 @@ class ModelRun:
     def result(self, backend: Backend) -> Result:
         first, start = self.trial.cases[0], self._start_for(backend)
         model, folder = self.trial.model, weights_folder(self.trial.model)
-        adapter = WholeModel(backend, model.SerializeToString(), first.inputs, folder)
+        adapter = WholeModel(backend, self.trial.serialised, first.inputs, folder)
         weights = sum(map(size_of, model.graph.initializer))
         with contextlib.ExitStack() as stack:
 

@@ -14,6 +14,7 @@ import numpy as np
 from opconform._spec.dtypes import ONNX_CODES, ONNX_DTYPES, Array, numpy_dtype
 
 Attrs = Mapping[str, Any]
+WIDENED_AT_ONCE = 2**19  # Elements.
 
 
 class Windows:
@@ -149,15 +150,24 @@ def _gelu(attrs: Attrs, x: Array) -> Array:
 def _gemm(attrs: Attrs, a: Array, b: Array, c: Array | None = None) -> Array:
     if not (a.ndim == b.ndim == 2 and a.dtype.kind == "f"):
         raise NotImplementedError
-    product = (a.T if attrs.get("transA") else a) @ (b.T if attrs.get("transB") else b)
+    product = _product(a.T if attrs.get("transA") else a, b.T if attrs.get("transB") else b)
     added = 0 if c is None else np.broadcast_to(c, product.shape) * attrs.get("beta", 1)
     return np.asarray(attrs.get("alpha", 1) * product + added)
 
 
 def _matmul(attrs: Attrs, a: Array, b: Array) -> Array:
-    if b.ndim != 2 or a.ndim < 3:
+    if b.ndim != 2 or a.ndim < 2:
         return np.asarray(a @ b)
-    return (a.reshape(math.prod(a.shape[:-1]), a.shape[-1]) @ b).reshape(*a.shape[:-1], b.shape[1])
+    rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])
+    return _product(rows, b).reshape(*a.shape[:-1], b.shape[1])
+
+
+def _product(a: Array, b: Array) -> Array:
+    """A narrower `b` is widened a few columns at a time, since it may be a huge weight."""
+    if a.dtype == b.dtype or not b.size:
+        return np.asarray(a @ b)
+    blocks = np.array_split(b, min(-(-b.size // WIDENED_AT_ONCE), b.shape[1]), axis=1)
+    return np.concatenate([a @ block.astype(a.dtype) for block in blocks], axis=1)
 
 
 def spread(attrs: Attrs, values: Array | None, x: Array) -> Any:
