@@ -125,3 +125,18 @@ def test_any_values_can_be_looked_at():
         with np.errstate(all="ignore"):
             hints = value_hint("y", "float32", seen), place_hint("y", seen)
         assert all("y " in hint.text and "nan" not in hint.text for hint in hints if hint)
+
+
+@pytest.mark.slow
+def test_an_option_that_only_hides_the_fault_is_not_named():
+    def spoil(y, x, squash):
+        return y + (x.sum() > 0 if squash else x.sum() <= 0)
+
+    assert not any("squash" in hint for hint in check(spoil).failures[0].hints)
+
+
+@pytest.mark.slow
+def test_a_call_of_the_history_that_is_wrong_alone_is_not_blamed_on_the_history():
+    for seed in range(3):
+        report = check(lambda y, *_: zero_after(y, 40), checks=["reuse"], seed=seed, shrink=False)
+        assert not any("earlier calls" in hint for hint in report.failures[0].hints)

@@ -33,7 +33,9 @@ def calling_hints(bench: Bench, case: Case) -> tuple[list[Hint], Case]:
     hints = []
     if case.history:
         if bench.passes(alone := replace(case, history=())):
-            return [Hint("only after earlier calls: it passes as the first call")], case
+            is_each_right = all(bench.survives(replace(x, history=())) for x in case.history)
+            hint = Hint("only after earlier calls: it passes as the first call")
+            return [hint] * is_each_right, case
         case = alone
     if Guarded.of(case) and bench.passes(replace(case, options={})):
         hints.append(Hint("passes without the poison in and around its buffers"))
@@ -89,15 +91,11 @@ def attribute_hints(bench: Bench, case: Case, others: Sequence[Failed]) -> Itera
         values = [
             x for x in other_values(bench, spec, value) if is_option or x in (0, spec.default)
         ]
-        general = [
-            x
-            for x in values
-            if all(failed.case[name] != x for failed in others)
-            and mends(x, cases, CONFIRMING_CASES + 1)
-        ]
-        # One witness will do, since the others may have a second fault as well.
+        unrefuted = [x for x in values if all(failed.case[name] != x for failed in others)]
+        general = [x for x in unrefuted if mends(x, cases, CONFIRMING_CASES + 1)]
+        # One witness will do, since the other cases may be trivial with that value.
         pairs = [[case, x.case] for x in others if x.case[name] == value][:CONFIRMING_CASES]
-        mending = (x for x in values if any(mends(x, pair, 2) for pair in pairs))
+        mending = (x for x in unrefuted if any(mends(x, pair, 2) for pair in pairs))
         if general:
             is_only = is_option and general == values and all(x[name] == value for x in cases)
             lead = f"only with {name}={value!r}: it passes" if is_only else "passes"

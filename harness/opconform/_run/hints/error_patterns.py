@@ -12,6 +12,7 @@ from opconform._spec.dtypes import FLOATS, unit_roundoff
 from .bench import Failed, Hint
 
 TELLING_VALUES = 3  # Fewer distinct wrong values would fit almost any pattern.
+ROUNDED_CASES = 4
 ROUNDINGS = {"float32": "float32", "float16": "float16 or TF32", "bfloat16": "bfloat16"}
 
 
@@ -57,7 +58,8 @@ def value_hint(name: str, dtype: str, seen: Sequence[Mismatch]) -> Hint | None:
             look is _constant or any(x.is_discriminating for x in seen)
         ):
             text = min(common, key=lambda text: (len(text), text))
-            if "the size of" in text and sum(x.wrong.sum() for x in seen) < 16:
+            # Any small error is the size of some rounding, but a real one spoils most cases.
+            if "the size of" in text and len(seen) < ROUNDED_CASES:
                 continue
             if look is _constant and sum(x.wrong.sum() for x in seen) < 2 and "NaN" not in text:
                 continue
@@ -105,6 +107,8 @@ def _factor(x: Mismatch) -> Iterator[str]:
         digits = int(np.clip(2 - np.floor(np.log10(abs(factor - 1) + 1e-12)), 3, 12))
         digits = min(digits, max(int(np.log10(min(weights[best], 1e12))) + 1, 2))
         words = f"{factor:.{digits}g} times the expected value"
+        if words.startswith("1 times"):  # The bound supports no digit that tells it from 1.
+            return
         if fits.all():
             yield "{} is " + words
         if fits[x.wrong].all():

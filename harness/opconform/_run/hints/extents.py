@@ -14,6 +14,7 @@ from .bench import Bench, Failed, Hint
 MOST_TIES = 24  # Sets of equal axes that are tried, to find those that must change together.
 MOST_AXES = 8
 BLOCK = 64
+WITNESSES = 4
 LARGEST_GROWN = 2**18
 TELLING_EXTENT = 8  # A smaller one may have stopped shrinking by chance.
 
@@ -99,9 +100,7 @@ class _Resizer(NamedTuple):
                 return (axis.extent(failed.case) or first) >= first
 
             is_general = len(seen) > 1 and min(seen) >= first
-            tensors = (x.case.inputs[axis.name] for x in others if axis.name in x.case.inputs)
-            is_refuted = any(max(x.shape, default=0) < first for x in tensors)
-            if is_general or (first >= TELLING_EXTENT and not is_refuted):
+            if is_general or (first >= TELLING_EXTENT and self._is_no_accident(first, others)):
                 larger = (first + 1, first + 2, 2 * first, 2 * first + 1)
                 more = " or more" * all(self.bench.fails(self.at(x)) for x in larger)
                 lead = "fails" if min(seen, default=first) >= first else "this case fails"
@@ -111,6 +110,18 @@ class _Resizer(NamedTuple):
                 f"fails when {words} is 1, and passes at 2 and 3",
                 lambda failed: axis.extent(failed.case) == 1,
             )
+
+    def _is_no_accident(self, first: int, others: Sequence[Failed]) -> bool:
+        """If a smaller input fails too, another case must show the same threshold."""
+        name = self.tie[0].name
+        cases = [x.case for x in others if name in x.case.inputs]
+        if all(max(x[name].shape, default=0) >= first for x in cases):
+            return True
+        longer = [x for x in cases[1:] if all((y.extent(x) or 0) >= first for y in self.tie)]
+        return any(
+            self.bench.passes(other.at(first - 1)) and self.bench.fails(other.at(first))
+            for other in (self._replace(case=x) for x in longer[:WITNESSES])
+        )
 
     def _passes(self, *extents: int) -> Iterator[bool]:
         return (self.bench.passes(self.at(x)) for x in extents)
