@@ -195,7 +195,8 @@ def cross_entropy(fault, logits, target, ignore_index=-100, label_smoothing=0.0,
     total = logits[:, : 32768 if fault == "one_block" else None].logsumexp(-1)
     picked = logits.gather(1, (target * kept)[:, None])[:, 0]
     smoothing = 0 if fault == "no_smoothing" else label_smoothing
-    losses = (total - (1 - smoothing) * picked - smoothing * logits.mean(-1)) * kept
+    spread = smoothing * logits.mean(-1) if smoothing else 0  # A masked class is -inf.
+    losses = (total - (1 - smoothing) * picked - spread).where(kept, 0)
     if reduction == "mean" or fault == "always_mean":
         return losses.sum() / (len(target) if fault == "counts_ignored" else kept.sum())
     return losses.sum() if reduction == "sum" else losses

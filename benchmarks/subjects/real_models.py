@@ -215,8 +215,8 @@ def changed(model, name, kind):
     elif kind == "epsilon":
         set_attribute(node, "epsilon", 1e-3)
     elif kind == "padding":
-        top, left, bottom, right = attribute(node, "pads")
-        set_attribute(node, "pads", [top, left + 1, bottom, right - 1])
+        before, after = np.reshape(attribute(node, "pads"), (2, -1)).tolist()
+        set_attribute(node, "pads", [*before[:-1], before[-1] + 1, *after[:-1], after[-1] - 1])
     elif kind == "axis":
         set_attribute(node, "axis", -2)
     elif node.op_type == "MaxPool":
@@ -224,8 +224,9 @@ def changed(model, name, kind):
         kept = [x for x in node.attribute if x.name not in ("storage_order", "dilations")]
         node.ClearField("attribute")
         node.attribute.extend(kept)
+    elif node.op_type == "Gelu":
+        is_tanh = attribute(node, "approximate") == b"tanh"
+        set_attribute(node, "approximate", "none" if is_tanh else "tanh")
     else:
-        set_attribute(
-            node, *{"Resize": ("mode", "linear"), "Gelu": ("approximate", "none")}[node.op_type]
-        )
+        set_attribute(node, "mode", "linear")
     return model

@@ -109,6 +109,8 @@ class Evaluator:
         node = self.graph.nodes[index]
         if node.op_type in QUANTISERS and {*node.output}.isdisjoint(self.graph.outputs):
             return False  # Its steps are noise.
+        if node.op_type == "IsNaN":
+            return False  # No rounding turns it. torch exports one after each attention's softmax.
         takes_floats = any(self.dtypes.get(x) in FLOATS for x in self.graph.data & {*reads(node)})
         gives_others = any(self.dtypes[x] not in FLOATS for x in self.graph.data & {*writes(node)})
         return takes_floats and (gives_others or node.op_type in STEPWISE)

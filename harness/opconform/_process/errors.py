@@ -30,6 +30,10 @@ class OverLimit(WorkerCrash):
     """The worker took too much time or memory, and was killed."""
 
 
+class OutOfMemory(OverLimit):
+    """It was memory that it took too much of."""
+
+
 @dataclass
 class Raised(Exception):
     """An exception from the worker, in a form that can always be sent."""

@@ -19,7 +19,7 @@ from opconform._spec.errors import UsageError, describe_error
 from opconform._spec.limits import CASE_SECONDS, WORKER_BYTES
 
 from .deadline import require_time
-from .errors import OverLimit, Raised, WorkerCrash
+from .errors import OutOfMemory, OverLimit, Raised, WorkerCrash
 from .messages import receive, send
 from .serving import Compiling, Copy, Handler, NewImports
 from .template import Imported, Template, kill, shared_interpreter, try_import
@@ -202,7 +202,7 @@ class Worker:
             has_message = readable.poll(POLL_MILLISECONDS)
             # After quick calls too, which may each leak a little.
             if _own_bytes(pid) - self._bytes_at_start > memory:
-                raise OverLimit(f"ran out of memory: it went over {WORKER_BYTES.scaled(memory)}")
+                raise OutOfMemory(f"ran out of memory: it went over {WORKER_BYTES.scaled(memory)}")
             if has_message:
                 if isinstance(answer := receive(connection), NewImports):
                     self._template.wanted += answer

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from opconform._cases.corpus import Corpus
-from opconform._process import OverLimit, Raised, Start, WorkerCrash
+from opconform._process import OutOfMemory, OverLimit, Raised, Start, WorkerCrash
 from opconform._spec import (
     Case,
     Invalid,
@@ -279,6 +279,12 @@ class Subject:
         try:
             reply = runtime.run(self.backend, self.op, case, check.patience)
         except WorkerCrash as crash:
+            if FarRows.of(case) and isinstance(
+                crash, OutOfMemory
+            ):  # As a copy with its strides does.
+                return NotRun(
+                    "unsupported", "the kernel takes memory for the gaps between the rows"
+                )
             symptom = OVER_LIMIT if isinstance(crash, OverLimit) else CRASH
             return Verdict(_with_output(str(crash), runtime), symptom=symptom)
         if isinstance(reply, NotRun):

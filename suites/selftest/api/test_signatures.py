@@ -223,6 +223,16 @@ def test_offsets_past_32_bits(torch, randn):
 
 
 @pytest.mark.slow
+def test_a_copy_with_the_same_strides_is_no_fault_in_offsets(torch, randn, monkeypatch):
+    def kernel(x):
+        return torch.empty(x.untyped_storage().nbytes() // 8).fill_(0).sum() + x
+
+    monkeypatch.setenv("OPCONFORM_WORKER_BYTES", str(2**28))
+    report = check(lambda x: x + 0, kernel, randn(5, 8), checks=None)
+    assert report and "memory for the gaps" in report.results[-1].message
+
+
+@pytest.mark.slow
 def test_16_bit_data_meets_the_finest_arithmetic_that_it_can(torch, randn):
     def reference(x):
         return (x.float().square() * 3).sum(-1)

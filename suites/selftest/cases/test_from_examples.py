@@ -89,6 +89,8 @@ def test_offsets_span_their_axis_and_have_empty_parts(torch, cases):
     found = cases(reference, torch.randn(9), torch.tensor([0, 3, 6, 9]))
     assert all(x["offsets"][[0, -1]].tolist() == [0, len(x["x"])] for x in found)
     assert min(np.diff(case["offsets"]).min() for case in found) == 0
+    lengths = [np.diff(case["offsets"]) for case in found if len(case["offsets"]) > 2]
+    assert any(n > 64 and int(n - 1).bit_count() == 1 for each in lengths for n in each)
 
 
 def test_indices_repeat_where_they_are_read_and_not_where_they_are_written(torch, cases):

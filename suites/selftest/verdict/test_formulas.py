@@ -352,3 +352,11 @@ def test_a_softmax_of_huge_scores_must_not_overflow(dtype, size):
 
     assert problem(lambda x: x.softmax(-1)) is None
     assert "got nan" in problem(lambda x: x.exp() / x.exp().sum(-1, keepdim=True))
+
+
+def test_a_product_may_leave_the_range_on_its_way(torch):
+    def problem(kernel, *factors):
+        return judge(in_torch(torch.prod), kernel, np.array(factors), grad=False).problem
+
+    assert problem(lambda x: x[0] * x[1] * x[2] * x[3], 1e-30, 1e-30, 1e20, 1e25) is None
+    assert problem(lambda x: x[0] * 0, 1e-30, 1e20)

@@ -95,12 +95,31 @@ class Parts(Values):
         )
         if empty and parts > 1:
             cuts[0] = rng.choice([0, total, *cuts[1:]])
-        ends = np.concatenate([[0], np.sort(cuts), [total]])
+        return self._written(np.concatenate([[0], np.sort(cuts), [total]]), shape)
+
+    def _written(self, ends: Array, shape: Shape) -> Array:
         values = ends[int(not self.from_zero) :] if self.cumulative else np.diff(ends)
         return values.astype(np.int64).reshape(shape)
 
     def awkward(self, shape: Shape, sizes: Sizes, draw: Draw, is_first: bool) -> Array:
-        return self.plain(shape, sizes, draw.rng, draw.corner(f"{self.name}_with_empty_parts", 0.3))
+        values = self.plain(
+            shape, sizes, draw.rng, draw.corner(f"{self.name}_with_empty_parts", 0.3)
+        )
+        total, parts = least(self.total, sizes), self.least_limit(shape)
+        if 1 < parts <= total // 2 and draw.corner(f"{self.name}_at_block_sizes", 0.5):
+            return self._written(np.cumsum([0, *_block_lengths(total, parts, draw.rng)]), shape)
+        return values
+
+
+def _block_lengths(total: int, parts: int, rng: Generator) -> Array:
+    """All but one are a power of two, or next to one. Random cuts would hardly ever be."""
+    lengths = []
+    for others in range(parts - 1, 0, -1):
+        room = total - others
+        block = 2 ** max(room.bit_length() - int(rng.integers(1, 3)), 0)
+        lengths.append(int(np.clip(block + rng.choice((-1, 0, 1, 1)), 1, room)))
+        total -= lengths[-1]
+    return rng.permutation([*lengths, total])
 
 
 @dataclass(frozen=True)

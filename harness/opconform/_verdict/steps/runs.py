@@ -135,6 +135,15 @@ class Recording(Run):
             factor = max(magnitude(x).max(initial=1) for x in filter(is_real, call.operands))
             if magnitude(result).max(initial=0) * factor > limit:
                 return np.ones(result.shape, bool)
+        if size is not None and call.name in ("prod", "cumprod"):
+            # In a kernel's order, the small factors may come first, or the large ones.
+            sizes, rest = np.abs(call.operands[0]), call.operands[1:]
+            parts = np.where(sizes > 0, np.minimum(sizes, 1), 1), np.maximum(sizes, 1)
+            low, high = (call.compute([np.asarray(x), *rest])[0] for x in parts)
+            return np.asarray(
+                (high > limit)
+                | ((low < self.precision.underflow) & (np.abs(result) > self.precision.underflow))
+            )
         if size is None or size.max(initial=0) <= self.precision.roundoff * limit:
             return None
         return np.asarray(np.abs(result) > limit)
