@@ -16,6 +16,12 @@ register(
         )
         for name in ("RNN", "GRU", "LSTM")
     ),
+    Unsupported(
+        "openvino",
+        "onnx.GlobalLpPool",
+        "it takes too long to compile for thousands of channels",
+        when=lambda case: case["X"].shape[1] > 1024,
+    ),
     KnownFailure(
         "openvino",
         "roi_align",

@@ -33,6 +33,14 @@ def _has_whole_lengths(call: Call) -> bool:
     )
 
 
+def _has_a_plain_mask(call: Call) -> bool:
+    """One that is too short is padded from opset 24 on, but a width of 1 may also broadcast."""
+    keys = sum(call[name].shape[-2] for name in ("K", "past_key") if name in call)
+    width = call["attn_mask"].shape[-1] if "attn_mask" in call else keys
+    needs_opset_24 = "nonpad_kv_seqlen" in call
+    return bool(width == keys or (width > 1 and needs_opset_24))
+
+
 # What the specification needs of a call and onnx.reference does not, by operator or by attribute.
 CONDITIONS: dict[str, Callable[[Call], object]] = {
     "auto_pad": lambda x: x["auto_pad"] == "NOTSET" or x["pads"] is None,
@@ -41,7 +49,7 @@ CONDITIONS: dict[str, Callable[[Call], object]] = {
     "weight": lambda x: "target" not in x or x["weight"].shape == x["input"].shape[1:2],
     "epsilon": lambda x: x["epsilon"] > 0,
     "Resize": lambda x: _has_whole_lengths(x) and not (x["antialias"] and x["mode"] == "nearest"),
-    "Attention": lambda x: 0 <= x["qk_matmul_output_mode"] <= 3,
+    "Attention": lambda x: 0 <= x["qk_matmul_output_mode"] <= 3 and _has_a_plain_mask(x),
     # It is not said whether a position or each of its 16 pixels is moved to the border.
     "GridSample": lambda x: (
         (x["mode"], x["padding_mode"]) != ("cubic", "border") or abs(x["grid"]).max() <= 1

@@ -360,3 +360,10 @@ def test_a_product_may_leave_the_range_on_its_way(torch):
 
     assert problem(lambda x: x[0] * x[1] * x[2] * x[3], 1e-30, 1e-30, 1e20, 1e25) is None
     assert problem(lambda x: x[0] * 0, 1e-30, 1e20)
+
+
+@pytest.mark.parametrize(("size", "may_be_infinite"), [(1e8, True), (1e5, False)])
+def test_so_may_the_powers_in_a_norm(size, may_be_infinite, torch):
+    norm = in_torch(lambda x: torch.linalg.vector_norm(x, 6))
+    found = judge(norm, lambda x: x.sum() * torch.inf, np.array([size, size]), grad=False)
+    assert (found.problem is None) == may_be_infinite

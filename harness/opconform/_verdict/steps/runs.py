@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from opconform._spec import Array, Precision
+from opconform._spec import precision as precision_of
 
 from ..neighbours import magnitude
 from ..rounding import Disturbance
 from .kinds import Call, Kind, denominator, is_real
 from .numpy_steps import follow_numpy
 from .picks import Picks, PickStep, find_pick
-from .sizes import cast_error, error_sizes, operand_size
+from .sizes import cast_error, error_sizes, inner_extremes, operand_size
 
 # An input is exact, but a kernel may scale or shift it, and round that, before it is used.
 INPUT_ROUNDINGS = 0.7
@@ -135,14 +136,11 @@ class Recording(Run):
             factor = max(magnitude(x).max(initial=1) for x in filter(is_real, call.operands))
             if magnitude(result).max(initial=0) * factor > limit:
                 return np.ones(result.shape, bool)
-        if size is not None and call.name in ("prod", "cumprod"):
-            # In a kernel's order, the small factors may come first, or the large ones.
-            sizes, rest = np.abs(call.operands[0]), call.operands[1:]
-            parts = np.where(sizes > 0, np.minimum(sizes, 1), 1), np.maximum(sizes, 1)
-            low, high = (call.compute([np.asarray(x), *rest])[0] for x in parts)
+        if size is not None and (extremes := inner_extremes(call, result)):
+            inner = precision_of("float32", self._dtype)  # As in a sum, whatever the steps have.
+            is_lost = (extremes[0] < inner.underflow) & (np.abs(result) > inner.underflow)
             return np.asarray(
-                (high > limit)
-                | ((low < self.precision.underflow) & (np.abs(result) > self.precision.underflow))
+                is_lost | (extremes[1] > inner.overflow / 2) | (np.abs(result) > limit)
             )
         if size is None or size.max(initial=0) <= self.precision.roundoff * limit:
             return None

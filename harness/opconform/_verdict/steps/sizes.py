@@ -63,6 +63,19 @@ def _inner_sizes(call: Call, results: Sequence[Array], precision: Precision) -> 
     ]
 
 
+def inner_extremes(call: Call, result: Array) -> tuple[Array, Array] | None:
+    """The least and the greatest value on the way to each result, if those are far from it."""
+    if call.name in ("prod", "cumprod"):
+        # In a kernel's order, the small factors may come first, or the large ones.
+        sizes, rest = np.abs(call.operands[0]), call.operands[1:]
+        parts = np.where(sizes > 0, np.minimum(sizes, 1), 1), np.maximum(sizes, 1)
+        low, high = (call.compute([np.asarray(x), *rest])[0] for x in parts)
+        return low, high
+    if call.name == "linalg_vector_norm" and np.isfinite(order := [*call.operands, 2][1]):
+        return (np.asarray(np.abs(result) ** order),) * 2
+    return None
+
+
 def cast_error(result: Array, precision: Precision, dtype: str) -> Array | None:
     if dtype not in FLOATS:
         return None
