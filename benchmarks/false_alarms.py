@@ -10,7 +10,7 @@ from opconform._run.registry import load_registry
 from opconform._run.session import Session
 from opconform._run.settings import Settings
 from opconform._run.subject import Subject
-from opconform._spec.results import FAILING
+from opconform._spec.outcome import FAILING
 
 BACKENDS = ["torch", "onnxruntime", "torch_builtin", "onnxruntime_builtin"]
 

@@ -10,6 +10,7 @@ NEEDS = {
     # A release that is installed already stays.
     "triton_libraries": ["--no-deps", "liger-kernel", "fla-core", "einops"],
     "models": ["transformers", "polygraphy", "psutil"],
+    "large_model": ["psutil"],
 }
 
 

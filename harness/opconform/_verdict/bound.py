@@ -92,6 +92,7 @@ class ExpectedTensor:
         bound, unit = _in_blocks(
             self._bound_and_unit, self.want, self._size, self._uncertainty, measured
         )
+        # An error that may pass the arithmetic's range can end in infinity or NaN.
         anything = anything | (self._precision.error_limit * measured > self._precision.overflow)
         found, is_jump = Comparison(error, bound, anything), np.zeros(error.shape, bool)
         is_nonzero = (error > 0) | (self.want != 0)
@@ -120,6 +121,7 @@ class ExpectedTensor:
         own = magnitude(self._in_range(want))
         size = np.maximum(own, size)
         stored = np.maximum(unit_roundoff(dtype) * own, float(finfo(dtype).smallest_subnormal))
+        # A GPU may flush each term of a sum to zero.
         summed = precision.summation_error(terms) * size + (4 + terms) * precision.underflow
         allowance = stored + summed + uncertainty
         scale = np.maximum(precision.roundoff * size, measured)
@@ -153,6 +155,7 @@ class ExpectedTensor:
         jumps = sides - sides[0]
         distances = np.abs(jumps)
         farthest = distances.max(axis=0)
+        # A side was measured with moved values, so a far one is known less exactly.
         blur = 8 * self._precision.step + unit_roundoff(self.dtype)
         to_a_side = np.abs(got - sides) / (1 + blur * distances / found.bound)
         error = np.fmin(found.error, np.fmin.reduce(to_a_side, axis=0))
@@ -215,10 +218,8 @@ class ExpectedTensor:
         return Comparison(np.where((sides == got).any(axis=0), 0.0, distance), bound, several)
 
     def _in_range(self, values: Array) -> Array:
-        """Infinity counts as the first value past the dtype's range, as rounding has it."""
+        """Infinity only ends the dtype's range, since rounding may go either way there."""
         top = float(finfo(self.dtype).max)
-        if self.dtype != "float64":
-            top *= 1 + unit_roundoff(self.dtype) / 2
         return np.maximum(np.minimum(values, top), -top)
 
 

@@ -16,9 +16,9 @@ from .steps import Trace
 
 DIFFERENCE_ELEMENTS = 128  # Of each input, where an operator has no gradient function.
 RELATIVE_STEP = 2.0**-20
-SHORTER = 2.0**-8
+SHORTER = 2.0**-8  # A second step, with which a slope that can be trusted agrees.
 KINK = 2.0**-8  # Sides that differ by this share of the largest slope do not agree.
-BACKWARD_ROUNDINGS = 3
+BACKWARD_ROUNDINGS = 3  # Of each term: a backward pass takes a few products for each forward step.
 
 
 class Differences:

@@ -11,7 +11,7 @@ from opconform._spec import Array
 REACH = 16
 DIGITS = np.uint64(45)  # Dropping these leaves a float64's first seven.
 
-ROW_REACH, FEW_ROWS = 64, 256
+ROW_REACH, FEW_ROWS = 64, 256  # Among so many rows, one may be so many times smaller by chance.
 
 
 def magnitude(values: Array) -> Array:

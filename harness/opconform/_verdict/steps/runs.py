@@ -129,8 +129,7 @@ class Recording(Run):
         return results
 
     def _overflow(self, call: Call, result: Array, size: Array | None) -> Array | None:
-        # Half of the range, since a kernel's values may be a little larger.
-        limit = self.precision.overflow / 2
+        limit = self.precision.overflow
         if size is not None and call.kind is Kind.UNKNOWN and not self.precision.coarse:
             # It may multiply any result by an operand, and pass that on to all others.
             factor = max(magnitude(x).max(initial=1) for x in filter(is_real, call.operands))
@@ -139,9 +138,7 @@ class Recording(Run):
         if size is not None and (extremes := inner_extremes(call, result)):
             inner = precision_of("float32", self._dtype)  # As in a sum, whatever the steps have.
             is_lost = (extremes[0] < inner.underflow) & (np.abs(result) > inner.underflow)
-            return np.asarray(
-                is_lost | (extremes[1] > inner.overflow / 2) | (np.abs(result) > limit)
-            )
+            return np.asarray(is_lost | (extremes[1] > inner.overflow) | (np.abs(result) > limit))
         if size is None or size.max(initial=0) <= self.precision.roundoff * limit:
             return None
         return np.asarray(np.abs(result) > limit)

@@ -55,7 +55,7 @@ def _inner_sizes(call: Call, results: Sequence[Array], precision: Precision) -> 
         call.compute([np.asarray(of(x), x.dtype) if is_real(x) else x for x in call.operands])
         for of in (np.abs, lambda x: x != 0)
     )
-    if call.name == "mean" or "avg_pool" in call.name:
+    if call.name == "mean" or "avg_pool" in call.name:  # These gave a share, and not a count.
         counts = [count * operands[0].size / max(count.size, 1) for count in counts]
     return [
         roundoff * magnitude(total) + per_term * magnitude(count) * magnitude(result)

@@ -21,7 +21,7 @@ Evaluate = Callable[[Disturbance | Move | None, type], list[Array]]
 SMALLEST_ERROR = 2.0**-44
 # Later runs have errors near the limit, to show what grows faster than they do.
 FIRST_WIDE_RUN = 8
-SMALLEST_JUMP = 2.0**-30
+SMALLEST_JUMP = 2.0**-30  # Of the values around it. Less is float64's own rounding.
 PICK_RUNS = 8
 FLOAT32_RUNS = 5
 
