@@ -78,9 +78,9 @@ def _narrow(name: str, array: Array, is_packed: bool) -> Values:
         return Mask(name=name)
     if is_packed:
         return Bits(name=name)
-    if not array.size:
+    if not (finite := widen(array)[np.isfinite(widen(array))]).size:
         return Values(name=name)
     every = Quantised(dtype_name(array), name=name)
-    within = Quantised(every.dtype, widen(array).min().item(), widen(array).max().item(), name=name)
+    within = Quantised(every.dtype, finite.min().item(), finite.max().item(), name=name)
     is_most = array.dtype.kind in "iu" and 2 * len(within.codes) > len(every.codes) + 2
     return every if is_most else within

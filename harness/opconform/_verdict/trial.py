@@ -1,6 +1,6 @@
 """Holding one backend's results for one case against the reference's, within the bound."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import compress
@@ -134,17 +134,25 @@ class Trial:
     ) -> list[ExpectedTensor]:
         """From each gradient, and its uncertainty if it was found by differences."""
         dtypes, inputs = self.op.gradient_dtypes(self.case), self.op.differentiable(self.case)
+        gradients = {of: slope[0] for of, slope in zip(inputs, wanted)}
         return [
-            self._tensor(name, dtype, *slope, self._gate_size(of), gradient_of=self.case[of])
+            self._tensor(
+                name, dtype, *slope, self._gate_size(of, gradients), gradient_of=self.case[of]
+            )
             for (name, dtype), of, slope in zip(dtypes.items(), inputs, wanted)
         ]
 
-    def _gate_size(self, name: str) -> float:
-        """A log-gate's gradient may be a difference of terms of this size, however small it is."""
-        if name not in self.precision.log_gates or not (size := self.case[name].size):
+    def _gate_size(self, name: str, gradients: Mapping[str, Array]) -> float:
+        """A log-gate's gradient may be a difference of terms of this size, however small it is.
+
+        They are inputs times their gradients, as in q * dq - k * dk, or outputs times theirs.
+        """
+        gates = self.precision.log_gates
+        if name not in gates or not (size := self.case[name].size):
             return 0.0
         given, outputs = self.op.cotangents(self.case), reference_outputs(self.op, self.case)
-        terms = [
+        terms = [widen(self.case[of]) * x for of, x in gradients.items() if of not in gates]
+        terms += [
             widen(given[spec.name]) * output
             for spec, output in zip(self.op.outputs, outputs)
             if spec.name in given

@@ -75,6 +75,16 @@ fault(
     {"input": np.ones((1, 515, 1))},
 )
 fault(
+    "DFT",
+    "the inverse of one side has float32's errors in float64, unless its length is a power of two",
+    lambda case: (
+        (case.dtype, case["inverse"], case["onesided"]) == ("float64", True, True)
+        and (case.attrs.get("dft_length") or _dft_length(case)).bit_count() > 1
+    ),
+    {"input": [[[6, 2], [0, -4], [-3, -8], [-7, -8]]], "inverse": True, "onesided": True},
+    dtype="float64",
+)
+fault(
     "STFT",
     INEXACT,
     lambda case: _is_long_and_odd(case["frame_length"] or len(case["window"])),

@@ -93,6 +93,12 @@ def test_offsets_span_their_axis_and_have_empty_parts(torch, cases):
     assert any(n > 64 and int(n - 1).bit_count() == 1 for each in lengths for n in each)
 
 
+def test_a_float8_example_may_hold_nan(torch, cases):
+    example = torch.tensor([0.5, torch.nan, -3, 2]).to(torch.float8_e4m3fn)
+    found = cases(lambda x, scale: x.to(scale.dtype) * scale, example, torch.tensor(0.3))
+    assert max(len(np.unique(case["x"].view(np.uint8))) for case in found) > 20
+
+
 def test_indices_repeat_where_they_are_read_and_not_where_they_are_written(torch, cases):
     def repeats(found):
         return any(len(np.unique(case["at"])) < case["at"].size for case in found)

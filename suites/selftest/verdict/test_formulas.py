@@ -367,3 +367,21 @@ def test_so_may_the_powers_in_a_norm(size, may_be_infinite, torch):
     norm = in_torch(lambda x: torch.linalg.vector_norm(x, 6))
     found = judge(norm, lambda x: x.sum() * torch.inf, np.array([size, size]), grad=False)
     assert (found.problem is None) == may_be_infinite
+
+
+def test_a_gates_gradient_may_hold_the_roundings_of_terms_that_cancel_in_the_output(torch):
+    def reference(q, k, gate):
+        return (q * k).sum() + 0 * gate.sum()
+
+    inputs = [Input(name, grad=True) for name in ("q", "k", "gate")]
+    op = Operator("f", inputs=inputs, reference=in_torch(reference), generator=dict)
+    case = op.case("float32", q=[1000, 1000], k=[1, -1], gate=[-1])
+    case = dataclasses.replace(case, cotangent=np.ones((), np.float32))
+    gated = dataclasses.replace(precision("float32", "float32"), log_gates=("gate",))
+
+    def problem(error):
+        results = np.zeros(()), case["k"], case["q"], np.array([error])
+        got = {n: cast(x, "float32") for n, x in zip(op.result_dtypes(case), results)}
+        return Oracle(op).judge(case, got, gated).problem
+
+    assert problem(2e-4) is None and problem(0.1)

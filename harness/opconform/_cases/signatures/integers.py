@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.random import Generator
 
-from opconform._spec import DTYPES, Array, numpy_dtype, require_known, widen
+from opconform._spec import DTYPES, Array, UsageError, numpy_dtype, require_known, widen
 from opconform._spec.errors import require
 
 from ..draw import Draw
@@ -31,6 +31,8 @@ class Quantised(Values):
     def __post_init__(self) -> None:
         narrow = [x for x in DTYPES if x != "bool" and numpy_dtype(x).itemsize < 4]
         require_known("dtype of quantised values", self.dtype, narrow)
+        if not self.codes.size:
+            raise UsageError(f"no {self.dtype} lies from {self.low} to {self.high}")
 
     @functools.cached_property
     def codes(self) -> Array:
