@@ -26,7 +26,7 @@ from .graph import Values
 def own_references(op_type: str) -> list[Callable[..., Any]]:
     """In the order to try them. One that raises NotImplementedError leaves the call to the next."""
     entry = installed_registry().implementations.get(("reference", STANDARD_PREFIX + op_type))
-    return list(filter(None, (entry and entry.call, FORMS.get(op_type))))
+    return list(filter(None, (entry.call if entry else None, FORMS.get(op_type))))
 
 
 def own_node(node: NodeProto, opset: int) -> Callable[[Values], list[Any]]:
