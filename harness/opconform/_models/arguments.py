@@ -22,7 +22,7 @@ from opconform._spec.dtypes import ONNX_DTYPES
 from opconform._spec.errors import UsageError, describe_error, require_known
 from opconform._spec.limits import FILE_BYTES, TENSOR_ELEMENTS
 
-from .weights import load_external_data, size_of
+from .weights import forget_folder, load_external_data, size_of
 
 
 def read_model(model: Any, weights: bool = True) -> onnx.ModelProto:
@@ -30,7 +30,7 @@ def read_model(model: Any, weights: bool = True) -> onnx.ModelProto:
         raise UsageError(f"the model must be a module, a function or an ONNX model, not {model!r}")
     try:
         if isinstance(model, bytes):
-            model = onnx.load_from_string(model)
+            model = forget_folder(onnx.load_from_string(model))
         elif not isinstance(model, onnx.ModelProto):
             model = _from_file(Path(model), weights)
     except (OSError, DecodeError, ValueError, onnx.checker.ValidationError) as error:
@@ -44,7 +44,7 @@ def read_model(model: Any, weights: bool = True) -> onnx.ModelProto:
 
 def _from_file(path: Path, weights: bool) -> onnx.ModelProto:
     FILE_BYTES.enforce(path.stat().st_size, "the file")
-    model = onnx.load(path, format="protobuf", load_external_data=False)
+    model = forget_folder(onnx.load(path, format="protobuf", load_external_data=False))
     _require_small(model)
     if weights:
         load_external_data(model, path)

@@ -27,6 +27,13 @@ def weights_folder(model: onnx.ModelProto) -> Path | None:
     return next((Path(x.value) for x in model.metadata_props if x.key == FOLDER_KEY), None)
 
 
+def forget_folder(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A file must not name a folder itself, or it could have any other file read as its weights."""
+    for entry in [x for x in model.metadata_props if x.key == FOLDER_KEY]:
+        model.metadata_props.remove(entry)
+    return model
+
+
 def size_of(tensor: TensorProto) -> int:
     """In bytes, as numpy has it."""
     is_known = tensor.data_type in helper.get_all_tensor_dtypes()

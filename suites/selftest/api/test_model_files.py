@@ -138,6 +138,20 @@ def test_weights_that_are_too_large_to_load_stay_on_disk(form, monkeypatch):
         opconform.check_model(right, X)
 
 
+def test_a_file_cannot_name_the_folder_of_its_weights(monkeypatch):
+    from opconform._api.model_files import check_model_file
+    from opconform._models.weights import FOLDER_KEY
+
+    reference = saved(layers(), "other/model.onnx")
+    graph = layers(dead=4)
+    graph.metadata_props.add(key=FOLDER_KEY, value=str(Path("other").absolute()))
+    name = saved(graph, "own/model.onnx")
+    monkeypatch.setenv("OPCONFORM_MAX_FILE_BYTES", "6100")
+    (failure,) = opconform.check_model(name, X, reference=reference).failures
+    assert failure.node == "dense4"
+    assert check_model_file(Path(name), failure.path, [], 0, {}).failures
+
+
 def test_links_are_followed_as_far_as_the_models_own_folder():
     saved(layers(), "blobs/model.onnx")
     Path("snapshot").mkdir()
