@@ -34,6 +34,19 @@ def classifier(name):
     return exported(module, x=torch.randn(1, 3, 224, 224))
 
 
+def resnet18():
+    """On an image of noise at several scales, since a trained model expects smooth areas."""
+    import safetensors.torch
+    from huggingface_hub import hf_hub_download
+
+    module = torchvision.models.resnet18()
+    weights = hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
+    module.load_state_dict(safetensors.torch.load_file(weights))
+    scales = (torch.randn(1, 3, n, n) for n in (4, 14, 56, 224))
+    image = sum(torch.nn.functional.interpolate(x, 224, mode="bilinear") for x in scales) / 2
+    return exported(module, x=image)
+
+
 class DetectionHead(torch.nn.Module):
     def __init__(self):
         super().__init__()
@@ -161,7 +174,7 @@ def deployed(graph, form, inputs):
 
 FORMS = ("float32", "float16", "int8", "optimised")
 MODELS = {
-    "resnet18": lambda: classifier("resnet18"),
+    "resnet18": resnet18,
     "mobilenet_v3": lambda: classifier("mobilenet_v3_large"),
     "detection_head": detection_head,
     "minilm": minilm,
