@@ -1,6 +1,5 @@
 """Evaluating an ONNX graph node by node: exactly, or with imagined rounding errors."""
 
-import contextlib
 import functools
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
@@ -11,11 +10,11 @@ import numpy as np
 from onnx import NodeProto
 
 from opconform._backends.onnx.standard_node import each_float
-from opconform._spec.dtypes import FLOATS, dtype_name, is_float
+from opconform._spec.dtypes import FLOATS, cast, dtype_name, is_float
 
 from .graph import ModelGraph, Values, reads, writes
-from .node_kinds import CONVERTING, QUANTISERS, STEPWISE
-from .node_runner import By, NodeRunner
+from .node_kinds import CONVERTING, MOVING, QUANTISED_INPUTS, QUANTISERS, STEPWISE
+from .node_runner import AS_WRITTEN, By, NodeRunner
 from .noise import Noise
 from .weights import Weights, weights_folder
 
@@ -28,7 +27,7 @@ class Evaluator:
 
     def __init__(self, graph: ModelGraph, libraries: Sequence[Path], weights: Values) -> None:
         """`weights` are those that have been read already."""
-        self.graph = graph
+        self.graph, self.libraries = graph, libraries
         self.weights = Weights(graph.stored, weights_folder(graph.model), weights)
         self.dtypes = {name: dtype_name(x) for name, x in self.weights.items()} | graph.dtypes
         self._runners = [
@@ -62,36 +61,37 @@ class Evaluator:
 
     @np.errstate(all="ignore")
     def step(self, index: int, inputs: Values, noise: Noise | None) -> dict[str, Any]:
-        node = self.graph.nodes[index]
-        noise = None if index in self.graph.sizing else noise
-        operands = [inputs[name] for name in node.input if name]
-        given = {
-            name: self._noisy(noise, node, operands, name, x) if noise else x
-            for name, x in inputs.items()
-        }
-        with noise.on_marks(index) if noise else contextlib.nullcontext():
-            results = dict(zip(writes(node), self._runners[index](given, self.dtypes)))
-        for name, value in results.items():
-            if name not in self.dtypes:
-                self.dtypes[name] = self._guessed_dtype(value, inputs)
-            if noise:
-                change = functools.partial(noise.on_output, node, operands, dtype=self.dtypes[name])
-                if noise.arithmetic.is_converted and self._reads_a_table(node):
-                    change = functools.partial(
-                        noise.on_stored, dtype=self.dtypes[node.input[0]], may_be_flushed=True
-                    )
-                results[name] = each_float(value, change)
-        return results
+        node, runner = self.graph.nodes[index], self._runners[index]
+        if noise is None or index in self.graph.sizing:
+            results = dict(zip(writes(node), runner(inputs, self.dtypes)))
+            for name in results.keys() - self.dtypes.keys():
+                self.dtypes[name] = self._guessed_dtype(results[name], inputs)
+            return results
+        given = {name: self._noisy(noise, node, name, x) for name, x in inputs.items()}
+        dtypes = (self.dtypes.get(name) for name in (*writes(node), *node.input))
+        dtype = next((x for x in dtypes if x in FLOATS), "float32")
+        found = noise.results(
+            node, lambda x, follow: runner(x, self.dtypes, follow), given, self.graph.data, dtype
+        )
+        return {name: self._stored(noise, node, name, x) for name, x in zip(writes(node), found)}
 
-    def _noisy(self, noise: Noise, node: NodeProto, operands: Any, name: str, value: Any) -> Any:
+    def _noisy(self, noise: Noise, node: NodeProto, name: str, value: Any) -> Any:
         dtype, is_data = self.dtypes.get(name, ""), name in self.graph.data
         if not (is_data or noise.arithmetic.is_converted):
             return value
-        if dtype not in FLOATS and name in node.input and not isinstance(value, list):
+        if node.op_type in QUANTISED_INPUTS and name in node.input:
             return noise.on_quantised(node, list(node.input).index(name), value)
-        if is_data:
-            return each_float(value, functools.partial(noise.on_input, node, operands, dtype=dtype))
+        if is_data or dtype not in FLOATS:
+            return value
         return each_float(value, functools.partial(noise.on_weight, node, dtype=dtype))
+
+    def _stored(self, noise: Noise, node: NodeProto, name: str, value: Any) -> Any:
+        """Rounded to its dtype, so that a later step which is exact stays so."""
+        if noise.arithmetic.is_converted and self._reads_a_table(node):
+            return noise.on_stored(value, self.dtypes[node.input[0]], may_be_flushed=True)
+        if node.op_type in MOVING or (dtype := self.dtypes.get(name, "")) not in FLOATS:
+            return value
+        return each_float(value, functools.partial(cast, dtype=noise.arithmetic.allowed(dtype)))
 
     def _reads_a_table(self, node: NodeProto) -> bool:
         """Of floats, which were rounded when the model was converted."""
@@ -114,6 +114,11 @@ class Evaluator:
         takes_floats = any(self.dtypes.get(x) in FLOATS for x in self.graph.data & {*reads(node)})
         gives_others = any(self.dtypes[x] not in FLOATS for x in self.graph.data & {*writes(node)})
         return takes_floats and (gives_others or node.op_type in STEPWISE)
+
+    def is_as_written(self, index: int) -> bool:
+        """Whether the node could be evaluated only in its own dtypes. Known after a run."""
+        way = self._runners[index].way
+        return bool(way and way.width is AS_WRITTEN)
 
     def computing_nodes(self) -> list[tuple[str, bool]]:
         """The type of each, and whether no runtime evaluated it. Known after a run."""

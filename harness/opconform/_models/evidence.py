@@ -78,7 +78,7 @@ class Evidence:
         return sorted(self.narrow(case)) + ["quantised"] * is_quantised(self.graph(case))
 
     def arithmetic_of(self, case: Case, declared: Precision, is_converted: bool) -> Arithmetic:
-        return Arithmetic(case.dtype, declared, self.narrow(case), is_converted)
+        return Arithmetic(case.dtype, declared, self.arithmetic, self.narrow(case), is_converted)
 
     def _parts(self, case: Case, declared: Precision) -> Parts | None:
         """The graph against the reference's steps, if it has any."""

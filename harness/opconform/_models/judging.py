@@ -48,6 +48,7 @@ class PartRuns:
         self._decisions: dict[int, Values] = {}
         self.clipping: dict[int, float] = {}  # By quantiser: the share of its input that is cut.
         self.sizes: dict[str, int] = {}
+        self._error_sizes: dict[Any, Any] = {}
         self.noisy = functools.cache(self._noisy)
         self.decided_otherwise = functools.cache(self._decided_otherwise)
 
@@ -83,7 +84,7 @@ class PartRuns:
 
     def _noisy(self, number: int, arithmetic: Arithmetic) -> Values | None:
         with contextlib.suppress(CannotEvaluate):
-            return self.run(Noise(number, arithmetic))
+            return self.run(Noise(number, arithmetic, self._error_sizes))
         return None
 
     def _decided_otherwise(self, number: int, arithmetic: Arithmetic) -> Values | None:
@@ -91,7 +92,7 @@ class PartRuns:
         if not self.has_decisions:
             return None
         made: dict[int, Values] = {}
-        noise = Noise(MOST_RUNS + number, arithmetic, DECISION_REACH)
+        noise = Noise(MOST_RUNS + number, arithmetic, self._error_sizes, DECISION_REACH)
         with contextlib.suppress(CannotEvaluate):
             self.run(noise, functools.partial(self._keep_decision, made))
             turned = {

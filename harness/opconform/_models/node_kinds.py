@@ -12,17 +12,22 @@ MOVING = _names("""
 """)
 # These give what they took, in another form.
 CONVERTING = MOVING | _names("Cast CastLike DequantizeLinear DynamicQuantizeLinear QuantizeLinear")
-# These round their result at most. Any other node is taken to round its inputs too.
-SIMPLE = CONVERTING | _names("""
-    Abs Acos Acosh Add ArgMax ArgMin Asin Asinh Atan Atanh Ceil Clip Cosh Div Equal Exp Floor
+ELEMENTWISE = _names("Add Div Mul Sub")
+# These are one step, which rounds its result at most.
+SIMPLE = (
+    CONVERTING
+    | ELEMENTWISE
+    | _names("""
+    Abs Acos Acosh ArgMax ArgMin Asin Asinh Atan Atanh Ceil Clip Cosh Equal Exp Floor
     GlobalMaxPool Greater GreaterOrEqual IsInf IsNaN LeakyRelu Less LessOrEqual Log Max MaxPool Min
-    Mod Mul Neg NonZero PRelu Pad Pow Reciprocal ReduceMax ReduceMin Relu Round ScatterElements
-    ScatterND Sign Sinh Sqrt Sub Tan TopK Trilu Where
+    Mod Neg NonZero PRelu Pad Pow Reciprocal ReduceMax ReduceMin Relu Round ScatterElements
+    ScatterND Sign Sinh Sqrt Tan TopK Trilu Where
 """)
-# These are off by a rounding of 1, as their textbook forms are near 0; the gated ones, of x.
-BOUNDED = _names(
-    "Celu Cos Elu Erf HardSigmoid LogSoftmax Selu Sigmoid Sin Softplus Tanh LSTM GRU RNN"
 )
+# These are one step too: sums of products.
+PRODUCTS = _names("Conv ConvTranspose FusedConv FusedGemm FusedMatMul Gemm MatMul")
+# These are off by a rounding of 1, as their textbook forms are near 0; the gated ones, of x.
+BOUNDED = _names("Celu Cos Elu Erf HardSigmoid Selu Sigmoid Sin Softplus Tanh")
 GATED = _names("BiasGelu FastGelu Gelu HardSwish Mish QuickGelu Swish")
 STEPWISE = _names("Ceil Floor Round Sign")
 QUANTISERS = _names("QuantizeLinear DynamicQuantizeLinear")

@@ -19,12 +19,12 @@ from opconform._backends.onnx.standard_node import (
     standard_opset,
 )
 from opconform._backends.onnxruntime.sessions import open_session
-from opconform._spec.dtypes import FLOATS, ONNX_CODES, ONNX_DTYPES, numpy_dtype
+from opconform._spec.dtypes import FLOATS, ONNX_CODES, ONNX_DTYPES, Array, numpy_dtype
 
 from .graph import Values, name_of
 from .loops import is_misread_by_onnx
 from .node_kinds import LOOPED, MOVING
-from .own_nodes import own_node, own_references
+from .own_nodes import has_own_form, own_node
 
 AS_WRITTEN = None
 LARGEST_LOOPED = 2**14  # The elements that onnx.reference gets where it takes them one by one.
@@ -64,7 +64,7 @@ class NodeRunner:
         is_standard = node.domain in STANDARD_DOMAINS
         has_graphs = any(x.HasField("g") for x in node.attribute)
         self._libraries = () if is_standard and not has_graphs else tuple(libraries)
-        ways = [Way(By.OURS, "float64")] * bool(is_standard and own_references(node.op_type))
+        ways = [Way(By.OURS, "float64")] * has_own_form(node)
         if is_standard and not is_misread_by_onnx(node):
             ways += [Way(By.ONNX, "float64"), Way(By.ONNX, AS_WRITTEN)]
         # A vendor's kernel may not check what it is given.
@@ -74,8 +74,10 @@ class NodeRunner:
         self._open = functools.cache(self._opened)
         self.way: Way | None = None
 
-    def __call__(self, inputs: Values, dtypes: dict[str, str]) -> list[Any]:
-        """`dtypes` has the declared one of each input of floats."""
+    def __call__(
+        self, inputs: Values, dtypes: dict[str, str], follow: Callable[[Array], Array] | None = None
+    ) -> list[Any]:
+        """`dtypes` has the declared one of each input. `follow` is for floats that numpy gets."""
         is_slow = (
             self._node.op_type in LOOPED and sum(map(np.size, inputs.values())) > LARGEST_LOOPED
         )
@@ -83,11 +85,14 @@ class NodeRunner:
         # Ours may decline a call by its shapes.
         for way in [self.way] if self.way and self.way.by is not By.OURS else ways:
             try:
-                results = self._open(way)(self._feeds(inputs, dtypes, way))
+                feeds = self._feeds(inputs, dtypes, way)
+                if follow and way.width == "float64":
+                    feeds = {name: each_float(x, follow) for name, x in feeds.items()}
+                results = self._open(way)(feeds)
             except Exception as error:
                 last = error
             else:
-                self.way = way
+                self.way = self.way if follow else way
                 return results
         is_unknown = re.search("not a registered function/op|No Op registered", str(last))
         raise (UnknownNode if is_unknown else CannotEvaluate)(

@@ -1,23 +1,38 @@
-"""The rounding errors that are imagined for each kind of ONNX node. See docs/models.md."""
+"""The errors of a graph's nodes: those of an operator's steps, and the steps of quantisers."""
 
-import math
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
+import copy
+import functools
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple, Self
 
 import ml_dtypes
 import numpy as np
 from onnx import NodeProto
 
-from opconform._backends.onnx.standard_node import STANDARD_DOMAINS
+from opconform._backends.onnx.standard_node import STANDARD_DOMAINS, each_float
 from opconform._spec import Array, Precision, precision
-from opconform._spec.dtypes import cast, dtype_name, finfo, is_float, unit_roundoff
-from opconform._verdict.rounding import Move, reference_run
+from opconform._spec.dtypes import cast, dtype_name, is_float, widen
+from opconform._verdict.rounding import reference_run
+from opconform._verdict.steps import Call, Kind, LiveRun
 
-from .node_kinds import BOUNDED, GATED, MOVING, QUANTISED_INPUTS, SELF_QUANTISING, SIMPLE
+from .graph import Values, writes
+from .node_kinds import (
+    BOUNDED,
+    ELEMENTWISE,
+    GATED,
+    MOVING,
+    PRODUCTS,
+    QUANTISED_INPUTS,
+    SELF_QUANTISING,
+    SIMPLE,
+)
+from .node_runner import CannotEvaluate
 
 SIXTEEN_BITS = frozenset(("float16", "bfloat16"))
-TERMS_PER_ROUNDING = 64  # A kernel's sum of this many is off by about one rounding of its result.
+MOST_QUANTISED = 0.5  # Of its size: no quantiser's steps excuse a larger error.
+
+# Gives a node's results. It applies the second argument to floats that go into numpy code.
+Evaluate = Callable[[Values, Callable[[Array], Array] | None], list[Any]]
 
 
 class Arithmetic(NamedTuple):
@@ -25,60 +40,127 @@ class Arithmetic(NamedTuple):
 
     Attributes:
         dtype: That of a case, for which the precision is `declared`.
+        name: The arithmetic of its other dtypes.
         narrow: The 16-bit dtypes that it may use. Tensors of another count as float32.
         is_converted: Whether it is held against other weights, from which its own were rounded.
     """
 
     dtype: str
     declared: Precision
+    name: str
     narrow: frozenset[str] = SIXTEEN_BITS
     is_converted: bool = False
+
+    def allowed(self, dtype: str) -> str:
+        return "float32" if dtype in SIXTEEN_BITS - self.narrow else dtype
+
+    def precision_of(self, dtype: str) -> Precision:
+        if dtype == self.dtype:
+            return self.declared
+        is_stored = dtype in SIXTEEN_BITS and not self.name.startswith("16bit")
+        return precision("16bit_intermediates" if is_stored else self.name, dtype)
 
 
 class Noise:
     """The errors of one run, which its number fixes. `reach` multiplies them."""
 
-    def __init__(self, number: int, arithmetic: Arithmetic, reach: float = 1) -> None:
-        self._rng = np.random.default_rng([number, 15])
-        self.arithmetic, self._reach, self._number = arithmetic, reach, number
+    def __init__(
+        self, number: int, arithmetic: Arithmetic, known_sizes: dict[Any, Any], reach: float = 1
+    ) -> None:
+        """The runs on one set of inputs share `known_sizes`."""
+        self.arithmetic, self.rng = arithmetic, np.random.default_rng([number, 17])
+        self._known_sizes = known_sizes
+        self._runs = functools.cache(
+            lambda dtype: LiveRun(arithmetic.precision_of(dtype), dtype, number, reach)
+        )
 
-    def on_marks(self, index: int) -> AbstractContextManager[Any]:
-        """Moves what our reference of a node marks with `rounded`, such as a sample's position.
+    def allowing(self, narrow: frozenset[str]) -> Self:
+        other = copy.copy(self)
+        other.arithmetic = self.arithmetic._replace(narrow=narrow)
+        return other
 
-        Runs come in mirrored pairs, so that two of them show both sides of a tie.
-        """
-        step = 2 * self.arithmetic.declared.sum_roundoff * self._reach * (-1) ** self._number
-        return reference_run("float64", Move(hash((self._number // 2, index)) % 2**32, step))
+    def results(
+        self, node: NodeProto, evaluate: Evaluate, inputs: Values, data: Collection[str], dtype: str
+    ) -> list[Any]:
+        """Of a node that computes in this dtype. `data` are the tensors that are no weights."""
+        run, kind = self._run(dtype), node.op_type
+        if kind in MOVING:
+            return evaluate(inputs, None)
+        if kind in SIMPLE:
+            return [
+                each_float(x, lambda x: self._if_inexact(x, dtype)) for x in evaluate(inputs, None)
+            ]
+        inputs = {
+            name: each_float(x, lambda x: np.asarray(run.input(widen(x)))) if name in data else x
+            for name, x in inputs.items()
+        }
+        if kind in PRODUCTS:
+            return self._of_products(node, evaluate, inputs, run)
+        if kind in BOUNDED | GATED:
+            (y,) = evaluate(inputs, None)
+            y = run.after(Kind.BOUNDED, widen(y))
+            return [
+                np.asarray(run.rounded(y, np.abs(inputs[node.input[0]]))) if kind in GATED else y
+            ]
+        seen = run.steps_seen
+        try:
+            with reference_run(self.arithmetic.allowed(dtype), run):
+                results = [each_float(x, np.asarray) for x in evaluate(inputs, run.followed)]
+        except CannotEvaluate:
+            results, seen = evaluate(inputs, None), run.steps_seen
+        if run.steps_seen > seen:
+            return results
+        operands = [x for name, x in inputs.items() if name in data and isinstance(x, np.ndarray)]
+        return [
+            each_float(x, lambda x: run.after(Kind.UNKNOWN, widen(x), operands)) for x in results
+        ]
 
-    def on_input(self, node: NodeProto, operands: Sequence[Any], x: Array, dtype: str) -> Array:
-        """What goes into a sum is rounded term by term, which shows where terms cancel."""
-        if node.op_type in SELF_QUANTISING and x is operands[0] and x.size:
-            return np.asarray(x + self._half_steps(x.shape) * np.ptp([x.min(), 0, x.max()]) / 255)
-        if node.op_type in SIMPLE:
-            return x
-        return self._moved(x, np.abs(x, dtype=np.float64) * self._unit(node, operands, dtype))
+    def _of_products(
+        self, node: NodeProto, evaluate: Evaluate, inputs: Values, run: LiveRun
+    ) -> list[Any]:
+        def compute(operands: Sequence[Any]) -> list[Array]:
+            return list(map(widen, evaluate(dict(zip(inputs, operands)), None)))
+
+        results = compute(operands := list(inputs.values()))
+        key = writes(node)[0], run.precision, results[0].shape
+        if (sizes := self._known_sizes.get(key)) is None:
+            operands = [
+                cast(x, "float32") if dtype_name(x) in SIXTEEN_BITS else x for x in operands
+            ]
+            sizes = run.sizes(Call("", Kind.SUM, operands, compute), results)
+            # They cost two more passes over the weights, and hardly differ between runs.
+            if 4 * results[0].size <= max(x.size for x in operands):
+                self._known_sizes[key] = sizes
+        return run.with_errors(results, sizes)
+
+    def _if_inexact(self, y: Array, dtype: str) -> Array:
+        """One step does not round what its dtype holds, such as a mask or a count."""
+        is_exact = cast(y, self.arithmetic.allowed(dtype)) == y
+        if is_exact.all():
+            return y
+        return np.where(is_exact, y, self._run(dtype).after(Kind.POINTWISE, widen(y)))
 
     def on_weight(self, node: NodeProto, x: Array, dtype: str) -> Array:
         """In a sum of products, the errors of the other factor stand for those of the weights."""
-        if node.op_type not in ("Add", "Sub", "Mul", "Div"):
-            return x
-        return self.on_stored(x, dtype, may_be_flushed=True)
+        return self.on_stored(x, dtype, may_be_flushed=True) if node.op_type in ELEMENTWISE else x
 
     def on_stored(self, x: Array, dtype: str, may_be_flushed: bool = False) -> Array:
         """For values that were rounded to this dtype. Whole numbers stay, as a mask's must."""
-        dtype, x = self._allowed(dtype), np.asarray(x, np.float64)
-        sizes = np.abs(x) * unit_roundoff(dtype) + float(finfo(dtype).smallest_subnormal)
-        return self._moved(x, sizes * ((x != np.rint(x)) | (may_be_flushed & (x == 0))))
+        run, x = self._run(dtype), np.asarray(x, np.float64)
+        moved = np.where(x == np.rint(x), x, run.after(Kind.POINTWISE, x))
+        if may_be_flushed:
+            moved = moved + (x == 0) * run.precision.underflow * self.rng.choice((-1, 1), x.shape)
+        return np.asarray(moved)
 
     def on_quantised(self, node: NodeProto, position: int, x: Array) -> Array:
-        """Up to half a step, for an input that holds quantised values."""
+        """Up to half a step, for an input that is quantised, or that the node quantises."""
+        if node.op_type in SELF_QUANTISING and position == 0 and x.size:
+            return np.asarray(x + self._half_steps(x.shape) * np.ptp([x.min(), 0, x.max()]) / 255)
         if position not in QUANTISED_INPUTS.get(node.op_type, ()) or is_float(x):
             return x
         if "float" in dtype_name(x):
-            return self._moved(
-                x.astype(np.float64),
-                np.abs(x.astype(np.float64)) * ml_dtypes.finfo(x.dtype).eps / 4,
-            )
+            step = np.abs(wide := x.astype(np.float64)) * ml_dtypes.finfo(x.dtype).eps
+            return np.asarray(wide + self._half_steps(x.shape) * step)
         if node.domain in STANDARD_DOMAINS or node.op_type == "DequantizeLinear":
             return np.asarray(x.astype(np.float32) + self._half_steps(x.shape))
         # A runtime's own node takes only whole steps, so a few values move by one.
@@ -87,48 +169,8 @@ class Noise:
             x = x ^ ((np.abs(self._half_steps(x.shape)) > 11 / 24) << shift).astype(x.dtype)
         return x
 
-    def on_output(self, node: NodeProto, operands: Sequence[Any], y: Array, dtype: str) -> Array:
-        """Rounded to its dtype, so that a later step which is exact stays so."""
-        if node.op_type in MOVING:
-            return y
-        rounded, kind = cast(y, dtype := self._allowed(dtype)), node.op_type
-        if kind in SIMPLE and (y.dtype == rounded.dtype or (is_exact := rounded == y).all()):
-            return rounded
-        size = np.abs(y, dtype=np.float64)
-        if kind in SIMPLE:
-            return cast(self._moved(y, ~is_exact * size * unit_roundoff(dtype)), dtype)
-        size = np.maximum(size, 1) if kind in BOUNDED else size
-        size = np.maximum(size, np.abs(operands[0])) if kind in GATED else size
-        return cast(self._moved(y, size * self._unit(node, operands, dtype)), dtype)
-
-    def _allowed(self, dtype: str) -> str:
-        return "float32" if dtype in SIXTEEN_BITS - self.arithmetic.narrow else dtype
-
-    def _unit(self, node: NodeProto, operands: Sequence[Any], dtype: str) -> float:
-        own = self.arithmetic.declared
-        if (dtype := self._allowed(dtype)) != self.arithmetic.dtype:
-            own = precision("16bit_intermediates", dtype)
-        growth = math.sqrt(_terms(node, operands) / TERMS_PER_ROUNDING)
-        if node.op_type in ("Resize", "Upsample"):  # It rounds a position, which may be far out.
-            growth = max(operands[0].shape[-2:]) / 4
-        return max(own.roundoff, own.sum_roundoff * growth)
+    def _run(self, dtype: str) -> LiveRun:
+        return self._runs(self.arithmetic.allowed(dtype))
 
     def _half_steps(self, shape: Sequence[int]) -> Array:
-        return np.asarray(self._rng.random(shape, np.float32) - 0.5)
-
-    def _moved(self, x: Array, sizes: Array) -> Array:
-        errors = self._half_steps(x.shape) * (sizes * (12**0.5 * self._reach))
-        return np.asarray(x + np.where(np.isfinite(errors), errors, 0))
-
-
-def _terms(node: NodeProto, operands: Sequence[Any]) -> int:
-    """About the length of its longest sum."""
-    shapes = [np.shape(x) for x in operands[:2] if not isinstance(x, list)] or [()]
-    if node.op_type in ("Conv", "ConvTranspose", "FusedConv"):
-        return math.prod(shapes[1][1:])
-    if node.op_type in ("GlobalAveragePool", "InstanceNormalization", "GroupNormalization"):
-        return math.prod(shapes[0][2:])
-    if node.op_type.startswith("Reduce") or node.op_type in ("CumSum", "Einsum"):
-        return max(shapes[0], default=1)
-    is_pointwise = node.op_type in BOUNDED | GATED or node.op_type == "BatchNormalization"
-    return 1 if is_pointwise else math.prod(shapes[0][-1:])
+        return np.asarray(self.rng.random(shape, np.float32) - 0.5)

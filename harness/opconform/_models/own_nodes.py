@@ -1,6 +1,5 @@
-"""Evaluating a standard node of a model by the catalogue's reference, or by one of our forms."""
+"""Evaluating a node of a model by the catalogue's reference, or by one of our forms."""
 
-import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +7,8 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, defs, helper, version_converter
 
-from opconform._backends.onnx.forms import FORMS
+from opconform._backends.onnx.forms import FORMS, first_answer
+from opconform._backends.onnx.fused_norms import FUSED_NORMS
 from opconform._backends.onnx.schemas import (
     constant_inputs,
     defaults,
@@ -16,21 +16,28 @@ from opconform._backends.onnx.schemas import (
     means_the_latest,
     value_of,
 )
-from opconform._backends.onnx.standard_node import alone
-from opconform._spec import as_list
+from opconform._backends.onnx.standard_node import STANDARD_DOMAINS, alone
 from opconform._spec.registry import STANDARD_PREFIX, installed_registry
 
 from .graph import Values
 
 
 def own_references(op_type: str) -> list[Callable[..., Any]]:
-    """In the order to try them. One that raises NotImplementedError leaves the call to the next."""
+    """In the order to try them."""
     entry = installed_registry().implementations.get(("reference", STANDARD_PREFIX + op_type))
     return list(filter(None, (entry.call if entry else None, FORMS.get(op_type))))
 
 
+def has_own_form(node: NodeProto) -> bool:
+    if node.op_type in FUSED_NORMS:
+        return node.domain in (*STANDARD_DOMAINS, "com.microsoft")
+    return node.domain in STANDARD_DOMAINS and bool(own_references(node.op_type))
+
+
 def own_node(node: NodeProto, opset: int) -> Callable[[Values], list[Any]]:
     """Gives a function from the node's inputs, by name, to the outputs that it has names for."""
+    if node.op_type in FUSED_NORMS:
+        return functools.partial(_fused_norm, node)
     schema = latest(node.op_type)
     if not means_the_latest(defs.get_schema(node.op_type, opset)):
         inputs = {name: np.zeros(0, np.float32) for name in node.input if name}
@@ -42,14 +49,20 @@ def own_node(node: NodeProto, opset: int) -> Callable[[Values], list[Any]]:
     return functools.partial(_evaluate, node, attrs)
 
 
+def _fused_norm(node: NodeProto, feeds: Values) -> list[Any]:
+    attrs = {x.name: value_of(x) for x in node.attribute}
+    results = FUSED_NORMS[node.op_type](attrs, *map(feeds.get, node.input))
+    named = [results[position] for position, name in enumerate(node.output) if name]
+    if any(x is None for x in named):
+        raise NotImplementedError("our form has no saved statistics")
+    return list(map(np.asarray, named))
+
+
 def _evaluate(node: NodeProto, attrs: Values, feeds: Values) -> list[Any]:
     schema = latest(node.op_type)
     given = dict.fromkeys(x.name for x in schema.inputs)
     given |= {formal: feeds.get(name) for formal, name in zip(given, node.input)}
     constants = {name: given.pop(name) for name in constant_inputs(schema)}
     attrs = {**attrs, **{name: x if x is None else x.tolist() for name, x in constants.items()}}
-    for reference in own_references(node.op_type):
-        with contextlib.suppress(NotImplementedError):
-            results = as_list(reference(*given.values(), **attrs))
-            return [np.asarray(x) for x, name in zip(results, node.output) if name]
-    raise NotImplementedError("no reference of ours takes this call")
+    results = first_answer(own_references(node.op_type), list(given.values()), attrs)
+    return [x for x, name in zip(results, node.output) if name]

@@ -20,14 +20,13 @@ from .graph import reads
 from .lowering import calibrated_range
 from .node_kinds import CONVERTING, MOVING, QUANTISED_INPUTS, SIMPLE, has_weights
 from .node_runner import CannotEvaluate
-from .noise import Arithmetic, Noise
+from .noise import MOST_QUANTISED, Arithmetic, Noise
 
 # In root mean squares of the imagined errors. Fine arithmetic leaves room for other formulas.
-FINE_LIMIT, COARSE_LIMIT, COARSE_FROM = 12, 3, 1e-4
+FINE_LIMIT, COARSE_LIMIT, COARSE_FROM = 8, 3, 1e-4
 NEAR_SHARE = 0.3  # Of its size: a tensor that is this close is what it was meant to be.
 # A scale or a bias that was moved spoils the tensors of two sums at most, before it is made up for.
 MISSES = 3
-MOST_QUANTISED = 0.5  # Of its size: no quantiser's steps excuse a larger error.
 MASKED = -5000  # Converters write a mask as -inf, as the lowest float, or as -1e4.
 # The runs. The first four are exact, and differ only in what they go on from.
 OWN = 0  # From each twin.
@@ -97,7 +96,8 @@ class Walk:
         self._evaluator, self._graph, self._theirs = evaluator, evaluator.graph, theirs
         self._by_name = not arithmetic.is_converted
         runs = 2 if sum(x.size for x in theirs.sketches) > 2**16 else 8
-        self._noises = [*[None] * NOISY, *(Noise(number, arithmetic) for number in range(runs))]
+        sizes: dict[Any, Any] = {}
+        self._noises = [*[None] * NOISY, *(Noise(n, arithmetic, sizes) for n in range(runs))]
         self._values: list[dict[str, Any]] = [{} for _ in self._noises]
         self._lineages: dict[str, Lineage] = {}
         self._taken: set[int] = set()

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, TypeProto, helper, numpy_helper, shape_inference
 
-from opconform._backends.onnx.forms import FORMS
+from opconform._backends.onnx.forms import FORMS, first_answer
 from opconform._backends.onnx.graph import Graph
 from opconform._backends.onnx.schemas import defaults, latest, schemas, value_of
 from opconform._backends.onnx.standard_node import StandardNode
@@ -18,7 +18,6 @@ from opconform._models.node_kinds import BOUNDED, GATED
 from opconform._spec import (
     Array,
     InvalidInput,
-    as_list,
     describe_error,
     dtype_name,
     is_float,
@@ -31,6 +30,8 @@ from .corrections import NEEDED_OPSETS
 
 Attrs = Mapping[str, Any]
 Types = Mapping[str, tuple[str, Sequence[int] | None]]  # The dtype and shape of each tensor.
+HAVE_TERMS_OF_ONE = {*BOUNDED, *GATED, "LogSoftmax", "LSTM", "GRU", "RNN"}
+HAVE_TERMS_OF_ONE |= {"BlackmanWindow", "HammingWindow", "HannWindow"}
 
 
 def dtypes_of(formal: Any) -> list[str]:
@@ -86,20 +87,16 @@ class NodeKind:
             require(
                 is_alike or not found.tensor_type.HasField("shape"), "ONNX infers another shape"
             )
-        if (self.op_type in BOUNDED | GATED or self.op_type.endswith("Window")) and is_float(
-            results[0]
-        ):
+        if self.op_type in HAVE_TERMS_OF_ONE and is_float(results[0]):
             results[0] = rounded(results[0], np.abs(inputs[0]) if self.op_type in GATED else 1)
         return [*results, *[np.zeros(0)] * (self.outputs - len(results))]
 
     def evaluate(self, inputs: Sequence[Array | None], attrs: Attrs) -> list[Array]:
         given = self.named(inputs)
         try:
-            for own in filter(None, (self.own_reference, FORMS.get(self.op_type))):
-                with contextlib.suppress(NotImplementedError):
-                    return list(map(np.asarray, as_list(own(*inputs, **attrs))))[
-                        : attrs.get("outputs")
-                    ]
+            with contextlib.suppress(NotImplementedError):
+                own = self.own_reference, FORMS.get(self.op_type)
+                return first_answer(own, inputs, attrs)[: attrs.get("outputs")]
             node = self._node(given, attrs).SerializeToString()
             evaluator = _evaluator(node, attrs["opset"], *(x.dtype for x in given.values()))
             return evaluator(given | self._constants(attrs))

@@ -22,7 +22,7 @@ def each_float(value: Any, change: Any) -> Any:
     """Changes an array of floats, or each of them in a sequence."""
     if isinstance(value, list):
         return [each_float(item, change) for item in value]
-    return change(value) if value is not None and is_float(value) else value
+    return change(value) if hasattr(value, "dtype") and is_float(value) else value
 
 
 def alone(node: NodeProto, opsets: Any, feeds: Mapping[str, Any]) -> ModelProto:

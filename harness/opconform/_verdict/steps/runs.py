@@ -179,8 +179,6 @@ class ErrorRun(_Rerun):
         """All errors are `gain` times their real size. With 0, only a changed input shows."""
         super().__init__(recording, number)
         self._gain = gain
-        # Those of a float64's fraction that the arithmetic holds, and two more.
-        self._digits = np.uint64(2**52 - max(1, int(2**50 * self.precision.roundoff)))
         self._flip_chance = flip_chance
 
     def take(self, call: Call) -> list[Array]:
@@ -220,10 +218,7 @@ class ErrorRun(_Rerun):
         return operand
 
     def _error(self, size: Array) -> Array:
-        """Close values round alike, so each error is a random function of its size's digits."""
-        factor, shift = self._rng.bit_generator.random_raw(2)
-        digits = (size.view(np.uint64) & self._digits) * (factor | np.uint64(1)) + shift
-        return np.asarray(digits.view(np.int64) * (self._gain * UNIT) * size)
+        return shared_errors(self._rng, self.precision, size, self._gain)
 
     def _ill_conditioned(
         self, call: Call, step: Step, operands: Sequence[Any], results: Sequence[Array]
@@ -315,6 +310,17 @@ class SideRun(_Rerun):
         distances = (start + self._pair * STRIDES[stride.astype(int)]) % 1
         signs = self._signs.random(size.shape) - 0.5
         return np.asarray(np.copysign(distances, signs) * self._reach * size)
+
+
+def shared_errors(
+    rng: np.random.Generator, precision: Precision, size: Array, gain: float
+) -> Array:
+    """Close values round alike, so each error is a random function of its size's digits."""
+    # Those of a float64's fraction that the arithmetic holds, and two more.
+    kept = np.uint64(2**52 - max(1, int(2**50 * precision.roundoff)))
+    factor, shift = rng.bit_generator.random_raw(2)
+    digits = (size.view(np.uint64) & kept) * (factor | np.uint64(1)) + shift
+    return np.asarray(digits.view(np.int64) * (gain * UNIT) * size)
 
 
 def _can_be_exact(call: Call) -> bool:

@@ -3,8 +3,13 @@
 Each takes the operator's tensors in order, and its attributes by name.
 """
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
+
+import numpy as np
+
+from opconform._spec import Array, as_list
 
 from .fourier import dft, stft
 from .picking import max_pool, one_hot
@@ -22,3 +27,13 @@ FORMS: dict[str, Callable[..., Any]] = {
     "Resize": resize,
     "STFT": stft,
 }
+
+
+def first_answer(
+    references: Iterable[Callable[..., Any] | None], inputs: Sequence[Any], attrs: Mapping[str, Any]
+) -> list[Array]:
+    """A reference that raises NotImplementedError leaves the call to the next, as does the last."""
+    for reference in filter(None, references):
+        with contextlib.suppress(NotImplementedError):
+            return list(map(np.asarray, as_list(reference(*inputs, **attrs))))
+    raise NotImplementedError("no reference of ours takes this call")
