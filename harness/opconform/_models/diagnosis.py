@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import onnx
+
+from opconform._backends.onnx.interface import checker_problem
 from opconform._backends.onnx.whole_model import load
 from opconform._backends.onnxruntime.sessions import unoptimised
 from opconform._process import Raised, WorkerCrash
@@ -17,10 +20,15 @@ from .graph import ModelGraph, name_of
 from .graph_reference import Part
 from .node_text import describe_node
 from .noise import Arithmetic
-from .parts import Parts, main_node
+from .parts import Miss, Parts, main_node
 from .remote import Remote
 
 SHOWN_NODES = 8
+NOT_RUN = 1e300  # Stands for the error over the bound.
+UNDER_ROUNDINGS = (
+    "the change is smaller than this part's roundings, and shows once those are taken out. "
+    "If it is meant, pass arithmetic='16bit_throughout'"
+)
 
 
 @dataclass
@@ -46,14 +54,15 @@ class PartRunner:
         return None if isinstance(session, NotRun) else list(session(feeds))
 
     def steps(
-        self, model: bytes, feeds: Results, dtypes: Mapping[str, str], steps: Steps
-    ) -> tuple[Steps, Results] | None:
-        """Adds the outputs that have a dtype, and gives the others by name."""
+        self, model: bytes, feeds: Results, inner: Sequence[str], steps: Steps
+    ) -> tuple[Steps, list[Array]] | None:
+        """Adds the model's last outputs, which are named `inner`, and gives the others."""
         if (results := self.run(model, feeds, optimise=True)) is None:
             return None
-        for (name, dtype), result in zip(dtypes.items(), results, strict=True):
-            steps.add(name, result, dtype)
-        return steps, {name: x for name, x in zip(dtypes, results) if not dtypes[name]}
+        count = len(results) - len(inner)
+        for name, x in zip(inner, results[count:], strict=True):
+            steps.add(name, x, "float64" if x.dtype == "float64" else "float32")
+        return steps, results[:count]
 
 
 @dataclass
@@ -65,44 +74,75 @@ class Diagnosis:
     arithmetic: Arithmetic
     is_lowered: bool
 
-    def of_the_graph(self, parts: Parts | None, whose: str) -> Finding:
-        """For a graph that is wrong however it is run. `parts` are those against the reference."""
+    def of_the_graph(
+        self, parts: Parts | None, whose: str, rounding: Arithmetic | None = None
+    ) -> Finding:
+        """For a graph that is wrong however it is run. `parts` are those against the reference.
+
+        `rounding` is the arithmetic of a graph that is coarser than float32.
+        """
         lines = [f"{whose} is wrong: evaluated node by node, it differs from what is expected"]
         found, nodes = Finding(lines, blames_the_graph=True), self.graph.nodes
         if parts is None:
             lines.append("to have the node named, give `reference` and not `expected`")
             return found
-        found.shares = {name_of(nodes[index]): x for index, x in parts.shares.items()}
+        found.shares = self._named(parts.shares)
         if miss := parts.fault or parts.suspect:
             node = nodes[main_node(miss, [x.op_type for x in nodes])]
             lines.append(f"the first node to depart from the reference is {describe_node(node)}")
             others = [name_of(nodes[i]) for i in miss.nodes if nodes[i] is not node]
             lines += [f"or another of its part: {', '.join(others[:SHOWN_NODES])}"] * bool(others)
-            found.node, part = name_of(node), self.own.part(miss.nodes, [miss.name])
-            meant = part and {miss.name: miss.meant.astype(part.expected[miss.name].dtype)}
-            found.part = part and part._replace(expected=meant)
+            found.node = name_of(node)
+            if part := self.own.part(miss.nodes, [miss.name]):
+                meant = {miss.name: miss.meant.astype(part.expected[miss.name].dtype)}
+                alone = rounding and self.own.judge_part(meant, rounding, True)
+                if alone and alone.discriminating and not alone.problem:
+                    lines.append(UNDER_ROUNDINGS)
+                else:
+                    found.part = part._replace(expected=meant)
         return found
 
-    def of_the_runtime(self, backend: Remote, can_unoptimise: bool) -> Finding:
-        """For a graph that is right, and a backend that runs it wrongly."""
-        shares: dict[str, float] = {}
-        for index, node in enumerate(self.graph.nodes):
+    def of_the_runtime(self, backend: Remote, can_unoptimise: bool, parts: Parts | None) -> Finding:
+        """For a right graph that a backend runs wrongly. `parts` are those against its tensors."""
+        shares: dict[int, float] = {}
+        miss = parts.fault if parts else None
+        # The nodes that its tensors point to come first.
+        for index in dict.fromkeys([*(miss.nodes if miss else ()), *range(len(self.graph.nodes))]):
             verdict = self._verdict(backend, nodes := [index])
-            shares[name_of(node)] = verdict.worst_share
+            shares[index] = verdict.worst_share
             if verdict.problem:
-                line = f"the first node that it gets wrong is {describe_node(node)}"
+                line = (
+                    f"the first node that it gets wrong is {describe_node(self.graph.nodes[index])}"
+                )
                 outputs = self.graph.outputs_of(nodes)
                 break
         else:
             if not (group := self._wrong_group(backend)):
-                return Finding(["no node or group of nodes is wrong alone"], shares=shares)
+                return self._only_in_place(miss, shares)
             nodes, outputs, verdict = group
             line = self._describe_group(nodes)
-        lines = ["the runtime is wrong, and not the graph", line, f"alone: {verdict.problem}"]
+        part = self.own.part(nodes, outputs)
+        whose = "the runtime is wrong, and not the graph"
+        if verdict.worst_share == NOT_RUN and checker_problem(onnx.load_from_string(part.model)):
+            whose = "the runtime does not take the graph, and neither does onnx.checker"
+        lines = [whose, line, f"alone: {verdict.problem}"]
         if can_unoptimise and not self._verdict(backend, nodes, outputs, optimise=False).problem:
             lines.append("it is wrong only with graph optimisation on")
+        shares = (parts.shares if parts else {}) | shares
+        shares = {index: x for index, x in shares.items() if index <= nodes[-1]}
         name = name_of(self.graph.nodes[nodes[0]])
-        return Finding(lines, name, self.own.part(nodes, outputs), shares)
+        return Finding(lines, name, part, self._named(shares))
+
+    def _only_in_place(self, miss: Miss | None, shares: dict[int, float]) -> Finding:
+        found = Finding(["no node or group of nodes is wrong alone"], shares=self._named(shares))
+        if miss:
+            node = self.graph.nodes[main_node(miss, [x.op_type for x in self.graph.nodes])]
+            found.lines.append(f"within the model, the first to be wrong is {describe_node(node)}")
+            found.node = name_of(node)
+        return found
+
+    def _named(self, shares: Mapping[int, float]) -> dict[str, float]:
+        return {name_of(self.graph.nodes[index]): shares[index] for index in sorted(shares)}
 
     def _wrong_group(self, backend: Remote) -> tuple[list[int], list[str], Verdict] | None:
         """The shortest start of the graph that is wrong, and then the shortest end of that."""
@@ -141,13 +181,15 @@ class Diagnosis:
         try:
             results = part and backend.run(part.model, part.feeds, optimise)
         except (WorkerCrash, Raised) as error:
-            return Verdict(f"it {'raised ' * isinstance(error, Raised)}{error}", worst_share=1e300)
+            return Verdict(
+                f"it {'raised ' * isinstance(error, Raised)}{error}", worst_share=NOT_RUN
+            )
         if not results:
             return Verdict()
         got = dict(zip(part.expected, results))
         for name, want in part.expected.items():
             if got[name].dtype != want.dtype:
                 problem = f"{name} has dtype {dtype_name(got[name])}, expected {dtype_name(want)}"
-                return Verdict(problem, worst_share=1e300)
+                return Verdict(problem, worst_share=NOT_RUN)
         verdict: Verdict = self.own.judge_part(got, self.arithmetic, self.is_lowered)
         return verdict

@@ -10,9 +10,11 @@ import numpy as np
 from onnx import NodeProto
 
 from opconform._backends.onnx.standard_node import each_float
-from opconform._spec.dtypes import FLOATS, cast, dtype_name, is_float
+from opconform._spec.dtypes import FLOATS, Array, cast, dtype_name, is_float, widen
+from opconform._verdict.neighbours import magnitude
 
 from .graph import ModelGraph, Values, reads, writes
+from .lowering import Quantiser
 from .node_kinds import CONVERTING, MOVING, QUANTISED_INPUTS, QUANTISERS, STEPWISE
 from .node_runner import AS_WRITTEN, By, NodeRunner
 from .noise import Noise
@@ -31,7 +33,7 @@ class Evaluator:
         self.weights = Weights(graph.stored, weights_folder(graph.model), weights)
         self.dtypes = {name: dtype_name(x) for name, x in self.weights.items()} | graph.dtypes
         self._runners = [
-            NodeRunner(node, graph.model.opset_import, libraries, index in graph.sizing)
+            NodeRunner(node, graph.opsets, libraries, index in graph.sizing)
             for index, node in enumerate(graph.nodes)
         ]
 
@@ -65,7 +67,7 @@ class Evaluator:
         if noise is None or index in self.graph.sizing:
             results = dict(zip(writes(node), runner(inputs, self.dtypes)))
             for name in results.keys() - self.dtypes.keys():
-                self.dtypes[name] = self._guessed_dtype(results[name], inputs)
+                self.dtypes[name] = self._guessed_dtype(index, results[name], inputs)
             return results
         given = {name: self._noisy(noise, node, name, x) for name, x in inputs.items()}
         dtypes = (self.dtypes.get(name) for name in (*writes(node), *node.input))
@@ -98,11 +100,32 @@ class Evaluator:
         is_stored = node.op_type in ("Gather", "Cast") and node.input[0] in self.weights
         return is_stored and self.dtypes[node.input[0]] in FLOATS
 
-    def _guessed_dtype(self, value: Any, inputs: Mapping[str, Any]) -> str:
+    def _guessed_dtype(self, index: int, value: Any, inputs: Mapping[str, Any]) -> str:
         """After a node that ONNX does not know, floats are taken to keep their dtype."""
         array = np.asarray(value[0] if isinstance(value, list) and value else value)
         given = (self.dtypes[name] for name in inputs if self.dtypes.get(name) in FLOATS)
-        return next(given, dtype_name(array)) if array.dtype == np.float64 else dtype_name(array)
+        is_widened = is_float(array) and not self.is_as_written(index)
+        return next(given, dtype_name(array)) if is_widened else dtype_name(array)
+
+    def clipped_share(self, index: int, values: Values) -> float:
+        """Of the input of a QuantizeLinear: how much lies beyond its calibrated range."""
+        x = widen(values[(node := self.graph.nodes[index]).input[0]])
+        clipped = Quantiser.of(node, values, x).clipped(x)
+        x, clipped = (self._activated(node.output[0], y) for y in (x, clipped))
+        return float(np.linalg.norm(magnitude(x - clipped)) / (np.linalg.norm(magnitude(x)) or 1))
+
+    def _activated(self, name: str, x: Array) -> Array:
+        """A quantiser just before a Relu or a Clip has the range of that one's result."""
+        for kinds in (("DequantizeLinear",), ("Relu", "Clip")):
+            index = self.graph.only_reader(source := name)
+            if index is None or (node := self.graph.nodes[index]).op_type not in kinds:
+                return x
+            name = node.output[0]
+        assert index is not None
+        known = self.with_weights({source: x})
+        if not known.keys() >= set(reads(node)):
+            return x
+        return widen(self.step(index, {y: known[y] for y in reads(node)}, None)[name])
 
     def decides(self, index: int) -> bool:
         """Whether the node's result may jump when its data move a little. Known after a run."""

@@ -40,7 +40,12 @@ class Evidence:
     def __post_init__(self) -> None:
         self.graph = functools.cache(self._graph)
         self.narrow = functools.cache(self._narrow)
+        self.is_unrounded = functools.cache(self._is_unrounded)
         self.parts = functools.cache(self._parts)
+
+    @property
+    def has_other_graph(self) -> bool:
+        return bool(self.reference and self.reference.output_names)
 
     def select(self, case: Case) -> list[int]:
         """Makes it the case that `own` works on. Gives the branches and iterations it takes."""
@@ -70,7 +75,7 @@ class Evidence:
         if not (self.is_export or self.arithmetic == "float32"):
             allowed |= narrow_floats(graph)
         if self.reference and used - allowed:
-            allowed |= self.reference.dtypes(case.inputs)
+            allowed |= self.reference.roundings(case.inputs)
         return used & allowed
 
     def lowerings(self, case: Case) -> list[str]:
@@ -86,8 +91,19 @@ class Evidence:
         if self.reference is None:
             return None
         arithmetic = self.arithmetic_of(case, declared, is_converted=True)
+        expected, is_unrounded = case.stored.results, self.is_unrounded(case)
+        if is_unrounded:  # The stored outputs have the model's dtypes.
+            expected = self.reference.named_outputs(case.inputs, list(expected))
         with tempfile.TemporaryDirectory() as folder:
-            theirs = self.reference.steps(case.inputs, Steps(Path(folder)))
+            steps = Steps(Path(folder), {} if is_unrounded else None)
+            theirs = self.reference.steps(case.inputs, steps)
             self.select(case)
-            found: Parts = self.own.walk(theirs, case.stored.results, arithmetic)
+            found: Parts = self.own.walk(theirs, expected, arithmetic)
         return found
+
+    def _is_unrounded(self, case: Case) -> bool:
+        """Whether the graph is judged without its roundings, since the reference has none."""
+        if not (self.reference and self.lowerings(case)) or self.arithmetic == "16bit_throughout":
+            return False
+        theirs = self.reference.roundings(case.inputs)
+        return not self.is_export and theirs.isdisjoint({*SIXTEEN_BITS, "quantised"})

@@ -1,6 +1,8 @@
 """An ONNX model as a list of nodes, from which parts can be cut."""
 
+import copy
 import graphlib
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -13,7 +15,8 @@ from opconform._backends.onnx.interface import fed_inputs
 from opconform._backends.onnx.standard_node import standard_opset
 from opconform._spec.dtypes import FLOATS, ONNX_DTYPES
 
-from .loops import LOOPS, Unrolled, iteration_cost
+from .loops import LOOPS, Unrolled, inner_graphs, iteration_cost
+from .node_kinds import RANDOM
 
 Values = Mapping[str, Any]  # Arrays by name, and lists of them for sequences.
 MOST_UNROLLED = 4000  # Nodes, of all loops together. A loop that needs more counts as one node.
@@ -23,7 +26,7 @@ FLAG_STEPS = ("Cast", "Equal", "Gather", "Greater", "Identity", "Not", "Reshape"
 def reads(node: NodeProto) -> list[str]:
     """Its inputs, and what the graphs inside it take from outside."""
     names = list(node.input)
-    for graph in (x.g for x in node.attribute if x.HasField("g")):
+    for graph in inner_graphs(node):
         own = {x.name for x in (*graph.input, *graph.initializer)}
         own.update(name for inner in graph.node for name in inner.output)
         used = [*(x for inner in graph.node for x in reads(inner)), *(x.name for x in graph.output)]
@@ -81,6 +84,12 @@ class ModelGraph:
         """Each If and loop in turn is opened, to the branch or the iterations `taken`."""
         self.model = model = inline_local_functions(model) if model.functions else model
         self.inputs, self.outputs = fed_inputs(model), [x.name for x in model.graph.output]
+        # ONNX Runtime takes its own nodes without an import, and its tools may write none.
+        self.opsets = list(model.opset_import)
+        if all(x.domain != "com.microsoft" for x in self.opsets) and any(
+            node.domain == "com.microsoft" for node in model.graph.node
+        ):
+            self.opsets.append(helper.make_opsetid("com.microsoft", 1))
         self.stored: dict[str, TensorProto] = {}
         # By an If and a branch that it takes: whether that is chosen by an input that is a flag.
         self.branches: dict[tuple[str, bool], bool] = {}
@@ -111,7 +120,7 @@ class ModelGraph:
             return
         self._room -= cost
         del self.nodes[at := self.nodes.index(node)]
-        self._insert(at, Unrolled(node, count, standard_opset(self.model.opset_import)).graph)
+        self._insert(at, Unrolled(node, count, standard_opset(self.opsets)).graph)
 
     def _insert(self, at: int, graph: onnx.GraphProto) -> None:
         self.stored |= {x.name: x for x in graph.initializer}
@@ -154,11 +163,12 @@ class ModelGraph:
             name
             for index in part
             for name in writes(self.nodes[index])
-            if name in self.outputs or not own.issuperset(self._readers.get(name, ()))
+            if name in self.outputs or not own.issuperset(self.readers.get(name, ()))
         ]
 
     @cached_property
-    def _readers(self) -> dict[str, list[int]]:
+    def readers(self) -> dict[str, list[int]]:
+        """For each tensor, the positions of the nodes that read it."""
         readers: dict[str, list[int]] = {}
         for index, node in enumerate(self.nodes):
             for name in reads(node):
@@ -166,9 +176,18 @@ class ModelGraph:
         return readers
 
     @cached_property
+    def makers(self) -> dict[str, int]:
+        """For each tensor, the position of the node that gives it."""
+        return {name: index for index, node in enumerate(self.nodes) for name in writes(node)}
+
+    def only_reader(self, name: str) -> int | None:
+        readers = self.readers.get(name, ())
+        return readers[0] if len(readers) == 1 and name not in self.outputs else None
+
+    @cached_property
     def data(self) -> set[str]:
-        """The tensors that follow the inputs' values, and not just their shapes."""
-        names = set(self.inputs)
+        """The tensors that follow the inputs' values or chance, and not just shapes."""
+        names = {*self.inputs, *(x.output[0] for x in self.nodes if x.op_type in RANDOM)}
         for node in self.nodes:
             if node.op_type not in ("Shape", "Size") and not names.isdisjoint(reads(node)):
                 names.update(writes(node))
@@ -202,14 +221,27 @@ class ModelGraph:
         }
         return {name: ONNX_DTYPES[code] for name, code in codes.items() if code in ONNX_DTYPES}
 
+    def with_steps(
+        self, nodes: Sequence[NodeProto], stored: dict[str, TensorProto]
+    ) -> "ModelGraph":
+        """A graph that gives the same tensors by these nodes."""
+        other = copy.copy(self)
+        other.nodes, other.stored = list(nodes), stored
+        for name in ("readers", "makers", "data", "sizing"):
+            vars(other).pop(name, None)
+        return other
+
     def with_nodes(
         self, nodes: Sequence[NodeProto], inputs: Sequence[Any], outputs: Sequence[Any]
     ) -> onnx.ModelProto:
         """A model of the same opsets."""
+        graph = helper.make_graph(nodes, self.model.graph.name or "part", inputs, outputs)
+        seen = Counter[str]()
+        for node in (node for node in graph.node if node.name):
+            seen[name := node.name] += 1  # The iterations of a loop share their names.
+            node.name += f"/{seen[name]}" * (seen[name] > 1)
         return helper.make_model(
-            helper.make_graph(nodes, self.model.graph.name or "part", inputs, outputs),
-            opset_imports=self.model.opset_import,
-            ir_version=max(self.model.ir_version, 4),
+            graph, opset_imports=self.opsets, ir_version=max(self.model.ir_version, 4)
         )
 
     def cut(

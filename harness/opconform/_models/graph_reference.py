@@ -16,10 +16,13 @@ from .evaluator import Evaluator
 from .graph import ModelGraph, Values, reads, writes
 from .judging import PartRuns, judge, rounded
 from .loops import COUNTER, counting, stated_iterations
-from .node_kinds import MOVING
+from .lowering import is_quantised
+from .node_kinds import MOVING, RANDOM, is_requantising
 from .node_runner import NodeRunner
 from .noise import Arithmetic
+from .originals import Originals
 from .parts import Parts, Walk
+from .unrounded import Unrounded
 
 LARGEST_SHOWN = 2**22  # In elements: of the tensors inside a model that a backend is asked for.
 
@@ -75,7 +78,7 @@ class GraphReference:
         inputs = self._values(reads(node))
         if (count := stated_iterations(node, inputs)) is not None:
             return count
-        runner = NodeRunner(counting(node), self._model.opset_import, self._libraries, True)
+        runner = NodeRunner(counting(node), self._graph.opsets, self._libraries, True)
         return int(runner(inputs | {COUNTER: np.array(-1)}, self._evaluator.dtypes)[-1].item()) + 1
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
@@ -83,9 +86,9 @@ class GraphReference:
         self.select(inputs)
         return [self._whole.rounded[name] for name in self._graph.outputs]
 
-    def dtypes(self, inputs: Sequence[Array]) -> set[str]:
+    def roundings(self, inputs: Sequence[Array]) -> set[str]:
         self.select(inputs)
-        return set(self._graph.dtypes.values())
+        return {*self._graph.dtypes.values(), *["quantised"] * is_quantised(self._graph)}
 
     def unjudged(self) -> tuple[dict[str, str], bool]:
         """The types of node that only ONNX Runtime could evaluate, and whether that is all."""
@@ -97,6 +100,9 @@ class GraphReference:
     def clipping(self) -> dict[int, float]:
         assert self._whole.exact
         return self._whole.clipping
+
+    def random_node(self) -> str | None:
+        return self._whole.random_node
 
     def judge(self, expected: Results | None, got: Results, *rest: Any) -> tuple[Verdict, float]:
         """With nothing `expected`, against the graph's own outputs."""
@@ -114,34 +120,46 @@ class GraphReference:
         self.select(inputs)
         watch(0, feeds := self._feeds or {})
         self._evaluator.run(self._all, feeds, [], watch=watch)
+        for name, weight in self._evaluator.weights.items() if steps.weights is not None else ():
+            steps.add_weight(name, weight)
         return steps
 
     def walk(self, theirs: Steps, expected: Results, arithmetic: Arithmetic) -> Parts:
-        return Walk(self._evaluator, theirs, arithmetic).run(self._feeds or {}, expected)
+        """If `theirs` has weights, the graph is judged without its roundings."""
+        feeds = self._feeds or {}
+        if theirs.weights is None:
+            return Walk(self._evaluator, theirs, arithmetic).run(feeds, expected)
+        assert self._whole.exact
+        unrounded = Unrounded(self._evaluator, Originals(theirs.weights), arithmetic.narrow)
+        fine = arithmetic._replace(narrow=frozenset())
+        return unrounded.as_written(Walk(unrounded, theirs, fine).run(feeds, expected))
 
-    def showing_its_steps(self) -> tuple[bytes, dict[str, str]]:
-        """The model with the floats inside it as further outputs, and their dtypes by name."""
+    def showing_its_steps(self) -> tuple[bytes, list[str]]:
+        """The model with its floats and requantised tensors as further outputs, and their names."""
         graph, dtypes = self._graph, self._evaluator.dtypes
         assert self._whole.exact
-        inner = {
-            name: dtypes[name]
+        inner = [
+            name
             for node in graph.nodes
             for name in writes(node)
             if name in graph.data and name not in graph.outputs and node.op_type not in MOVING
-            if dtypes[name] in FLOATS and 0 < self._whole.sizes[name] <= LARGEST_SHOWN
-        }
-        shown = [
-            onnx.helper.make_tensor_value_info(n, ONNX_CODES[x], None) for n, x in inner.items()
+            if dtypes[name] in (("int8", "uint8") if is_requantising(node.op_type) else ()) + FLOATS
+            if 0 < self._whole.sizes[name] <= LARGEST_SHOWN
         ]
+        shown = [onnx.helper.make_tensor_value_info(x, ONNX_CODES[dtypes[x]], None) for x in inner]
         inputs = [x for x in graph.model.graph.input if x.name in graph.inputs]
         model = graph.with_nodes(graph.nodes, inputs, [*graph.model.graph.output, *shown])
         for name in set(graph.inputs_of(self._all)) & graph.stored.keys():
             (weight := model.graph.initializer.add()).CopyFrom(graph.stored[name])
             weight.name = name
-        return model.SerializeToString(), dict.fromkeys(graph.outputs, "") | inner
+        return model.SerializeToString(), inner
 
     def part(self, nodes: Sequence[int], outputs: Sequence[str]) -> Part | None:
-        """It becomes the one that `judge_part` judges. None if a sequence goes in or out."""
+        """It becomes the one that `judge_part` judges. None if it cannot be judged alone."""
+        members = [self._graph.nodes[index] for index in nodes]
+        made = {x for node in members for x in writes(node)}
+        if any(node.op_type in RANDOM for node in members) or not made.issuperset(outputs):
+            return None
         inputs = self._values(self._graph.inputs_of(nodes))
         self._part = PartRuns(self._evaluator, nodes, inputs, outputs)
         expected = self._part.rounded

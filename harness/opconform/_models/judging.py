@@ -13,16 +13,16 @@ from opconform._backends.onnx.standard_node import each_float
 from opconform._spec import Array, Case, Precision, Results, Verdict
 from opconform._spec.dtypes import cast, dtype_name, is_float, widen
 from opconform._verdict import MOST_RUNS, Expectation, ExpectedTensor, compare
-from opconform._verdict.compare import guess_terms
+from opconform._verdict.compare import guess_terms, is_discriminating
 from opconform._verdict.neighbours import magnitude
 
 from .evaluator import Evaluator, are_same_decisions
-from .graph import Values
-from .lowering import calibrated_range
+from .graph import Values, name_of
+from .node_kinds import RANDOM
 from .node_runner import CannotEvaluate
 from .noise import Arithmetic, Noise
 
-RUNS = (4, 8, 32)
+FEWEST_RUNS, RUNS = 2, (4, 8, 32)
 # After this many runs, more could not excuse a share of the elements at this multiple of the bound.
 PLAINLY_WRONG, PLAIN_SHARE = {4: 5, 8: 2, 32: 1}, 0.02
 DECISION_REACH = 4
@@ -61,11 +61,9 @@ class PartRuns:
             self._keep_decision(self._decisions, index, results)
             self.sizes |= {name: getattr(x, "size", 0) for name, x in results.items()}
             seen.update({x: results[x] for q in quantisers for x in q.input if x in results})
-            if (node := nodes[index]).op_type == "QuantizeLinear":
+            if nodes[index].op_type == "QuantizeLinear":
                 known = self._evaluator.with_weights(seen)
-                x = widen(known[node.input[0]])
-                cut = magnitude(x - x.clip(*calibrated_range(node, known, x)))
-                self.clipping[index] = _rms(cut) / (_rms(magnitude(x)) or 1)
+                self.clipping[index] = self._evaluator.clipped_share(index, known)
 
         return self.run(watch=watch)
 
@@ -73,6 +71,20 @@ class PartRuns:
     def rounded(self) -> dict[str, Any]:
         """The exact results, in the dtypes that the model gives them."""
         return rounded(self._evaluator, self.exact)
+
+    @cached_property
+    def random_node(self) -> str | None:
+        """The first whose random numbers reach the results."""
+        nodes = self._evaluator.graph.nodes
+        if not (random := [index for index in self._part if nodes[index].op_type in RANDOM]):
+            return None
+
+        def drawn_again(index: int, results: Values) -> Values | None:
+            return {n: np.asarray(x / 2, x.dtype) for n, x in results.items() if index in random}
+
+        other = self.run(watch=drawn_again)
+        is_same = all(np.array_equal(x, other[name]) for name, x in self.exact.items())
+        return None if is_same else name_of(nodes[random[0]])
 
     @property
     def has_decisions(self) -> bool:
@@ -137,7 +149,14 @@ def judge(
             and not (runs.has_decisions and count < 8)
         ):
             break
-    return verdict, 0 if verdict.problem else _width(expectation, got)
+    if verdict.problem:
+        return verdict, 0
+    # A result may pass before any run has shown how much more would have.
+    with np.errstate(all="ignore"):
+        expectation.errors += map(evidence.errors, range(len(expectation.errors), FEWEST_RUNS))
+        found = expectation.compare(got, len(expectation.errors), 0)
+    is_told = verdict.discriminating and is_discriminating(expectation.tensors, found)
+    return replace(verdict, discriminating=is_told), _width(expectation, got)
 
 
 def judge_by_size(case: Case, got: Results, precision: Precision) -> tuple[Verdict, Closeness]:

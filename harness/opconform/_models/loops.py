@@ -16,13 +16,13 @@ def _attrs(node: NodeProto) -> dict[str, Any]:
     return {x.name: helper.get_attribute_value(x) for x in node.attribute}
 
 
-def _inner_graphs(node: NodeProto) -> list[GraphProto]:
+def inner_graphs(node: NodeProto) -> list[GraphProto]:
     return [x.g for x in node.attribute if x.HasField("g")]
 
 
 def iteration_cost(node: NodeProto) -> int:
     body = _attrs(node)["body"]
-    return len(body.input) + sum(1 + INNER_GRAPH_COST * bool(_inner_graphs(x)) for x in body.node)
+    return len(body.input) + sum(1 + INNER_GRAPH_COST * bool(inner_graphs(x)) for x in body.node)
 
 
 def stated_iterations(node: NodeProto, inputs: Mapping[str, Any]) -> int | None:
@@ -37,7 +37,7 @@ def stated_iterations(node: NodeProto, inputs: Mapping[str, Any]) -> int | None:
 def counting(node: NodeProto) -> NodeProto:
     """The Loop with no scanned outputs. It carries COUNTER too, and sets it to each iteration."""
     node, carried = copy.deepcopy(node), len(node.input[2:])
-    (body,) = _inner_graphs(node)
+    (body,) = inner_graphs(node)
     del body.output[1 + carried :], node.output[carried:]
     body.node.append(helper.make_node("Identity", [body.input[0].name], [f"{COUNTER}/new"]))
     for listed, name in ((body.input, "old"), (body.output, "new")):
@@ -129,7 +129,7 @@ def _defined(graph: GraphProto) -> Iterator[str]:
     yield from (x.name for x in (*graph.input, *graph.initializer))
     for node in graph.node:
         yield from filter(None, node.output)
-        for inner in _inner_graphs(node):
+        for inner in inner_graphs(node):
             yield from _defined(inner)
 
 
@@ -138,7 +138,7 @@ def _renamed(original: NodeProto, names: Mapping[str, str]) -> NodeProto:
         node.name = node.name or next(filter(None, node.output))
         for listed in (node.input, node.output):
             listed[:] = [names.get(x, x) for x in listed]
-        for graph in _inner_graphs(node):
+        for graph in inner_graphs(node):
             for x in (*graph.input, *graph.output, *graph.initializer, *graph.value_info):
                 x.name = names.get(x.name, x.name)
             for inner in graph.node:

@@ -29,6 +29,9 @@ PRODUCTS = _names("Conv ConvTranspose FusedConv FusedGemm FusedMatMul Gemm MatMu
 # These are off by a rounding of 1, as their textbook forms are near 0; the gated ones, of x.
 BOUNDED = _names("Celu Cos Elu Erf HardSigmoid Selu Sigmoid Sin Softplus Tanh")
 GATED = _names("BiasGelu FastGelu Gelu HardSwish Mish QuickGelu Swish")
+RANDOM = _names(
+    "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike"
+)
 STEPWISE = _names("Ceil Floor Round Sign")
 QUANTISERS = _names("QuantizeLinear DynamicQuantizeLinear")
 # By type, the positions of the inputs that are quantised values.
@@ -50,3 +53,8 @@ LOOPED = _names("""
 def has_weights(kind: str) -> bool:
     """Whether such nodes do the bulk of a model's arithmetic."""
     return any(word in kind for word in ("MatMul", "Gemm", "Conv", "Attention", "LSTM", "GRU"))
+
+
+def is_requantising(kind: str) -> bool:
+    """Whether such nodes take quantised values and give others."""
+    return kind.startswith("QLinear") or kind == "QGemm"

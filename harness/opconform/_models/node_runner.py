@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import NodeProto
+from onnx import NodeProto, helper
 
 from opconform._backends.onnx.standard_node import (
     STANDARD_DOMAINS,
@@ -23,7 +23,7 @@ from opconform._spec.dtypes import FLOATS, ONNX_CODES, ONNX_DTYPES, Array, numpy
 
 from .graph import Values, name_of
 from .loops import is_misread_by_onnx
-from .node_kinds import LOOPED, MOVING
+from .node_kinds import LOOPED, MOVING, RANDOM
 from .own_nodes import has_own_form, own_node
 
 AS_WRITTEN = None
@@ -60,7 +60,7 @@ class NodeRunner:
         self, node: NodeProto, opsets: Any, libraries: Sequence[Path], as_written: bool
     ) -> None:
         """`as_written` is for a node whose floats must not be widened."""
-        self._opsets, self._node = opsets, node
+        self._opsets, self._node = opsets, _seeded(node)
         is_standard = node.domain in STANDARD_DOMAINS
         has_graphs = any(x.HasField("g") for x in node.attribute)
         self._libraries = () if is_standard and not has_graphs else tuple(libraries)
@@ -130,6 +130,14 @@ class NodeRunner:
             return list(sessions[0].run(None, feeds))
 
         return run
+
+
+def _seeded(node: NodeProto) -> NodeProto:
+    """So that each run, and each graph, has the same random numbers."""
+    if node.op_type not in RANDOM or any(x.name == "seed" for x in node.attribute):
+        return node
+    (node := copy.deepcopy(node)).attribute.append(helper.make_attribute("seed", 1.0))
+    return node
 
 
 def _widened(node: NodeProto, width: str | None) -> NodeProto:

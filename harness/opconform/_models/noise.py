@@ -158,6 +158,8 @@ class Noise:
             return np.asarray(x + self._half_steps(x.shape) * np.ptp([x.min(), 0, x.max()]) / 255)
         if position not in QUANTISED_INPUTS.get(node.op_type, ()) or is_float(x):
             return x
+        if not x.any():  # Zeros may have any scale, which must not excuse them.
+            return x
         if "float" in dtype_name(x):
             step = np.abs(wide := x.astype(np.float64)) * ml_dtypes.finfo(x.dtype).eps
             return np.asarray(wide + self._half_steps(x.shape) * step)

@@ -6,7 +6,7 @@ tensor with no twin may be a step that the other model lacks. docs/models.md has
 """
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -15,27 +15,26 @@ import numpy as np
 from opconform._spec import FLOATS, Array, Results, widen
 from opconform._verdict import Steps, sketch
 
+from .distance import MASKED, Distance, Runs, distance
 from .evaluator import Evaluator
 from .graph import reads
-from .lowering import calibrated_range
-from .node_kinds import CONVERTING, MOVING, QUANTISED_INPUTS, SIMPLE, has_weights
+from .lowering import Quantiser
+from .node_kinds import (
+    CONVERTING,
+    MOVING,
+    QUANTISED_INPUTS,
+    RANDOM,
+    SIMPLE,
+    has_weights,
+    is_requantising,
+)
 from .node_runner import CannotEvaluate
 from .noise import MOST_QUANTISED, Arithmetic, Noise
 
-# In root mean squares of the imagined errors. Fine arithmetic leaves room for other formulas.
-FINE_LIMIT, COARSE_LIMIT, COARSE_FROM = 8, 3, 1e-4
 NEAR_SHARE = 0.3  # Of its size: a tensor that is this close is what it was meant to be.
 # A scale or a bias that was moved spoils the tensors of two sums at most, before it is made up for.
 MISSES = 3
-MASKED = -5000  # Converters write a mask as -inf, as the lowest float, or as -1e4.
-# The runs. The first four are exact, and differ only in what they go on from.
-OWN = 0  # From each twin.
-UNLED = 1  # From its own tensors, so that a twin that was mistaken spoils nothing.
-MENDED = 2  # At a miss too, from what the tensor was meant to be.
-CONTROL = 3  # At a miss, from a tensor that is off by no more than its rounding errors.
-NOISY = 4
-# A drowned miss must do more than those errors, and explain what is left beyond chance.
-LEAST_EFFECT, LEAST_EXPLAINED, STANDARD_ERRORS = 2.5, 0.6, 4
+OWN, UNLED, MENDED, CONTROL, NOISY = range(5)  # The runs, as `Runs` lists them.
 
 
 class Miss(NamedTuple):
@@ -66,26 +65,18 @@ class Parts:
         fault: The first part that is wrong.
         suspect: The first that may be, behind a decision that could rightly have gone either way.
         shares: By node, its error over the bound of its part.
+        clipping: By quantiser, the share of its input that is cut.
         widest: The largest bound of a part, as a share of its result.
-        is_whole: Whether the parts lead to every output.
+        is_whole: Whether the parts lead to every output, and those have more than NaN.
     """
 
     fault: Miss | None = None
     suspect: Miss | None = None
     shares: dict[int, float] = field(default_factory=dict)
+    clipping: dict[int, float] = field(default_factory=dict)
     count: int = 0
     widest: float = 0
     is_whole: bool = True
-
-
-class Distance(NamedTuple):
-    """Between a tensor and another model's."""
-
-    share: float  # Of its bound.
-    width: float  # Of that bound, as a share of the tensor.
-    relative: float
-    words: str
-    is_from_the_miss: bool = False  # Whether mending an earlier miss would bring the two closer.
 
 
 class Walk:
@@ -107,6 +98,7 @@ class Walk:
         graph, parts = self._graph, self._parts
         for values in self._values:
             values.update(feeds)
+        parts.is_whole = any((x == x).any() for x in expected.values())
         last_use = {name: index for index, node in enumerate(graph.nodes) for name in reads(node)}
         for index, node in enumerate(graph.nodes):
             for name in self._step(index):
@@ -133,6 +125,9 @@ class Walk:
             return self._evaluator.step(index, {x: known[x] for x in names}, noise)
 
         exact.update(results := evaluated(exact, None))
+        if self._graph.nodes[index].op_type == "QuantizeLinear":
+            known = self._evaluator.with_weights(exact)
+            self._parts.clipping[index] = self._evaluator.clipped_share(index, known)
         for values, noise in zip(others, self._noises[1:]):
             values.update(results)
             if noise or any(values.get(x) is not exact.get(x) for x in names):
@@ -159,13 +154,19 @@ class Walk:
             and not any(x.nodes for x in before)
         ):
             return Lineage()
-        if self._evaluator.dtypes[name] not in FLOATS or not getattr(value, "size", 0):
+        if node.op_type in RANDOM and self._by_name:
+            return Lineage(may_jump=not self._take_as_drawn(name))
+        is_in_steps = self._by_name and is_requantising(node.op_type)
+        if not (self._evaluator.dtypes[name] in FLOATS or is_in_steps) or not getattr(
+            value, "size", 0
+        ):
             return own
         # A layer that does nothing must not pass for the one before it.
         may_repeat = node.op_type in CONVERTING and not own.miss
         first: tuple[Distance, Array] | None = None
+        clipped, dtype = self._clipping(index), self._evaluator.dtypes[name]
         for key, twin, is_meant in self._candidates(name, may_repeat, value, expected):
-            found = self._distance(name, self._as_clipped(index, twin))
+            found = distance(self._runs(name, clipped), clipped(twin), dtype)
             if own.miss and found.share <= 1 and found.is_from_the_miss:
                 return own._replace(misses=MISSES)
             if own.is_quantised and found.width > MOST_QUANTISED:
@@ -181,7 +182,9 @@ class Walk:
         if not own.miss:
             self._values[MENDED][name] = np.where(first[1] < MASKED, value, first[1])
             self._values[CONTROL][name] = self._values[NOISY][name]
-        miss = own.miss or Miss(name, sorted(own.nodes), first[1], first[0].words)
+        miss = own.miss or Miss(
+            name, sorted(own.nodes), first[1], self._words(name, first[1], first[0])
+        )
         count = own.misses + (own.has_sum or self._by_name)
         return own._replace(miss=miss, misses=count, has_sum=False)
 
@@ -204,84 +207,53 @@ class Walk:
         if nearest not in (None, namesake):
             yield nearest, theirs.tensor(nearest, value.shape), False
 
-    def _as_clipped(self, index: int, twin: Array) -> Array:
-        node = self._graph.nodes[index]
+    def _take_as_drawn(self, name: str) -> bool:
+        """Goes on from the runtime's random numbers, if it has shown them."""
+        key, own = self._theirs.keys.get(name), self._values[OWN][name]
+        if key is None or self._theirs.sketches[key].size != own.size:
+            return False
+        drawn = self._theirs.tensor(key, own.shape)
+        for values in self._values:
+            values[name] = drawn
+        return True
+
+    def _clipping(self, index: int) -> Callable[[Array], Array]:
+        """What a quantiser clips is no fault of the nodes before it."""
+        node, values = self._graph.nodes[index], self._values[OWN]
         if node.op_type != "DequantizeLinear":
-            return twin
-        known = self._evaluator.with_weights(self._values[OWN])
-        return twin.clip(*calibrated_range(node, known, twin))
+            return np.asarray
+        known = self._evaluator.with_weights(values)
+        return Quantiser.of(node, known, values[node.output[0]]).clipped
 
     def _take(self, name: str, key: int | None, twin: Array, found: Distance) -> None:
         own, dtype = self._values[OWN][name], self._evaluator.dtypes[name]
-        twin = np.where(twin < MASKED, own, twin)
+        is_masked = twin < MASKED
+        taken = np.where(is_masked, own, twin) if dtype in FLOATS else twin.astype(own.dtype)
         for values, noise in zip(self._values, self._noises):
-            values[name] = noise.on_stored(twin, dtype) if noise else twin
+            values[name] = noise.on_stored(taken, dtype) if noise and dtype in FLOATS else taken
+        if is_masked.any():  # A row that is all masked follows the mask's number, which may differ.
+            self._values[-1][name] = np.where(is_masked, twin, self._values[-1][name])
         self._values[UNLED][name] = own
         self._taken |= {key} if key is not None else set()
         self._parts.count += 1
         self._parts.widest = max(self._parts.widest, found.width)
 
-    def _distance(self, name: str, twin: Array) -> Distance:
-        own, unled, mended, control, *noisy = (np.asarray(values[name]) for values in self._values)
-        with np.errstate(all="ignore"):
-            # What is NaN or masked on both sides counts for nothing.
-            counted = ~((np.maximum(own, twin) < MASKED) | (np.isnan(own) & np.isnan(twin)))
-            counted &= ~np.isinf(twin) | (own != twin)
-            errors = np.where(
-                counted, np.nan_to_num(np.abs(own - twin), nan=np.inf, posinf=np.inf), 0
-            )
-            variance = sum(_square_of(x, own) for x in noisy) / len(noisy) + _square_of(unled, own)
-            rounding = np.finfo(
-                np.float64 if self._evaluator.dtypes[name] == "float64" else np.float32
-            )
-            sizes = _square_of(twin, np.zeros(twin.shape)) * counted
-            variance = np.atleast_1d((variance + sizes * (rounding.eps / 2) ** 2) * counted)
-            # A few runs say little of one element, so each gets at least what is usual around it.
-            rows = variance.sum(-1, keepdims=True) / np.maximum(
-                np.atleast_1d(counted).sum(-1, keepdims=True), 1
-            )
-            usual = np.median(rows[rows > 0]) / 4 if rows.any() else float(rounding.tiny) ** 1.5
-            variance = np.maximum(variance, np.maximum(rows, usual))
-            count, size = max(int(counted.sum()), 1), float(sizes.sum()) ** 0.5 or np.inf
-            noise = float((variance * counted).sum()) ** 0.5 / size
-            limit = (COARSE_LIMIT if noise > COARSE_FROM else FINE_LIMIT) + 6 / count**0.5
-            ratios = (np.square(errors) / variance).reshape(own.shape)
-            share = float(ratios.sum() / count) ** 0.5 / limit
-            relative = float(np.linalg.norm(errors)) / size if size < np.inf else np.inf
-            is_from_the_miss = mended is not own and _is_explained(
-                own, [twin, mended, control], np.reshape(counted / variance**0.5, own.shape)
-            )
-        worst = np.unravel_index(ratios.argmax(), own.shape)
-        words = (
-            f"{name}{[int(i) for i in worst]}: got {own[worst]:.9g}, expected {twin[worst]:.9g} "
-            f"(the tensor is off by {relative:.2g} times its size)"
+    def _runs(self, name: str, clipped: Callable[[Array], Array]) -> Runs:
+        """Runs that share a tensor still share it."""
+        tensors = [values[name] for values in self._values]
+        shape = tensors[OWN].shape
+        once = {id(x): x for x in tensors}
+        once = {key: clipped(x * 1.0) if x.shape == shape else x for key, x in once.items()}
+        own, unled, mended, control, *noisy = (once[id(x)] for x in tensors)
+        return Runs(own, unled, mended, control, noisy)
+
+    def _words(self, name: str, twin: Array, found: Distance) -> str:
+        ours, theirs = self._values[OWN][name][found.worst], twin[found.worst]
+        got, expected = (theirs, ours) if self._by_name else (ours, theirs)
+        return (
+            f"{name}{list(found.worst)}: got {got:.9g}, expected {expected:.9g} "
+            f"(the tensor is off by {found.relative:.2g} times its size)"
         )
-        return Distance(share, limit * noise, relative, words, is_from_the_miss)
-
-
-def _is_explained(own: Array, others: Sequence[Array], weights: Array) -> bool:
-    """Whether a miss has only sunk under later errors, as one does in a residual sum.
-
-    If a later node makes up for it, mending it does harm. If one ignores it, that does nothing.
-    """
-    if any(x.shape != own.shape for x in others):
-        return False
-    differences = (((own - x) * weights).ravel() for x in others)
-    error, effect, control = (np.where(np.isfinite(x), x, 0) for x in differences)
-    if not (size := np.linalg.norm(effect)) > LEAST_EFFECT * np.linalg.norm(control):
-        return False
-    explained = error @ effect / size**2
-    # All rows share the errors of the weights, so few of the elements are independent.
-    chance = np.linalg.norm(error - explained * effect) / size / own.size**0.25
-    return bool(explained > max(LEAST_EXPLAINED, STANDARD_ERRORS * chance))
-
-
-def _square_of(run: Array, exact: Array) -> Array:
-    """Of their difference. A run that overflows, or has other shapes, widens no bound."""
-    if run.shape != exact.shape:
-        return np.zeros(exact.shape)
-    squares = np.square(np.subtract(run, exact, dtype=np.float64))
-    return np.where(squares < np.inf, squares, 0)
 
 
 def main_node(miss: Miss, kinds: Sequence[str]) -> int:

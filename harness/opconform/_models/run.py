@@ -4,7 +4,9 @@ import contextlib
 import functools
 import re
 import shlex
+import tempfile
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from opconform._backends.onnx.folder import data_set_files
 from opconform._backends.onnx.whole_model import WholeModel
@@ -48,7 +50,10 @@ class ModelRun:
                 )
 
             is_onnx_runtime = isinstance(backend.adapter, OnnxRuntimeAdapter)
-            judge = ModelVerdict(self.evidence, runner, is_onnx_runtime)
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            judge = ModelVerdict(self.evidence, runner, is_onnx_runtime, scratch)
+            for case in self.trial.cases if folder else ():
+                judge.shown(case)  # Now, so that two sessions never hold large weights at once.
             registry = Registry().add(
                 op := Model(
                     first.op,

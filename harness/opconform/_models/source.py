@@ -61,9 +61,9 @@ class Source:
         found: Steps = self.remote.steps(self._ordered(inputs), steps)
         return found
 
-    def dtypes(self, inputs: Results) -> set[str]:
-        """Those that it computes in."""
-        return set(self.remote.dtypes(self._ordered(inputs)))
+    def roundings(self, inputs: Results) -> set[str]:
+        """The dtypes that it computes in, and "quantised" if it is."""
+        return set(self.remote.roundings(self._ordered(inputs)))
 
     def _ordered(self, inputs: Results) -> list[Array]:
         arrays = list(inputs.values())

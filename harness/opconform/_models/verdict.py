@@ -25,7 +25,7 @@ from .remote import Remote
 SOME_CLIPPING, MUCH_CLIPPING = 0.01, 0.3
 SATURATES = (
     "on an x86 CPU without VNNI, ONNX Runtime's products of uint8 and int8 saturate: "
-    "quantise with reduce_range=True, or with uint8 weights"
+    "quantise with reduce_range=True, or with uint8 weights. A bias near 2^31 can wrap its sums"
 )
 STRAY = "If that is meant, pass arithmetic='16bit_throughout'"
 
@@ -37,12 +37,14 @@ class ModelVerdict:
     evidence: Evidence
     runner: Callable[[], Remote]
     is_onnx_runtime: bool
+    folder: Path  # For the backend's tensors.
     _closeness: dict[str, Closeness] = field(default_factory=dict)  # These two go by case.
     _passed_parts: dict[str, list[Parts]] = field(default_factory=dict)
     _lowerings: dict[str, None] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._runtimes_parts = functools.cache(self._parts_as_run)
+        self.shown = functools.cache(self._shown)
 
     def __call__(self, case: Case, got: Results, declared: Precision, most_runs: int) -> Verdict:
         assert case.stored is not None
@@ -58,23 +60,36 @@ class ModelVerdict:
     ) -> Verdict:
         known, own = self.evidence, self.evidence.own
         lowerings = known.lowerings(case)
-        has_shapes = all(got[name].shape == x.shape for name, x in expected.items())
-        parts = known.parts(case, declared) if has_shapes else None
-        as_run = self._runtimes_parts(case, declared) if lowerings and has_shapes else None
-        judged = [x for x in (parts, as_run) if x]
         known.select(case)
-        clipping: dict[int, float] = own.clipping() if "quantised" in lowerings else {}
+        if (random := own.random_node()) and known.is_foreign and not known.has_other_graph:
+            gap = f"{random} draws random numbers: check the ONNX file alone, or against another"
+            return Verdict(discriminating=False, gaps=(gap,))
+        has_shapes = random or all(got[name].shape == x.shape for name, x in expected.items())
+        parts = known.parts(case, declared) if has_shapes else None
+        known.select(case)
+        clipping: dict[int, float] = parts.clipping if parts else own.clipping()
         # What lies behind a quantiser that clips much says nothing of the graph.
         spoilt = min((i for i, x in clipping.items() if x > MUCH_CLIPPING), default=math.inf)
-        for found in judged:
-            if found.fault and (found is as_run or max(found.fault.nodes) < spoilt):
-                return Verdict(found.fault.words, max(found.shares.values()), 1)
+        if parts and parts.fault and max(parts.fault.nodes) < spoilt:
+            return _failed(parts)
+        as_run = self._runtimes_parts(case, declared) if has_shapes else None
+        if as_run and as_run.fault:
+            return _failed(as_run)
         # Once the parts have shown the graph right, its own outputs give the narrower bound.
-        is_graph_right = not known.is_foreign or bool(lowerings and parts and parts.is_whole)
-        arithmetic = known.arithmetic_of(case, declared, is_converted=not is_graph_right)
-        verdict, width = own.judge(
-            None if is_graph_right else expected, got, arithmetic, bool(lowerings), most_runs
+        is_graph_right = not known.is_foreign or bool(
+            (lowerings or random) and parts and parts.is_whole
         )
+        known.select(case)
+        if random:
+            reason = f"{random} draws random numbers, so only parts were"
+            verdict = Verdict(discriminating=False, unjudged={"the model as a whole": reason})
+        else:
+            arithmetic = known.arithmetic_of(case, declared, is_converted=not is_graph_right)
+            verdict, width = own.judge(
+                None if is_graph_right else expected, got, arithmetic, bool(lowerings), most_runs
+            )
+            if lowerings and width >= 1:
+                verdict = replace(verdict, discriminating=False)
         most, at = max(((x, i) for i, x in clipping.items()), default=(0, 0))
         clipper = name_of(known.graph(case).nodes[at]) if most else ""
         clips = f"the quantiser {clipper} clips {most:.0%} of its input at its calibrated range"
@@ -83,31 +98,53 @@ class ModelVerdict:
         if verdict.problem or (known.is_foreign and most > MUCH_CLIPPING):
             gap = f"{clips}, which is no rounding. Give inputs like those that it was calibrated on"
             return Verdict(discriminating=False, gaps=(gap,))
-        self._closeness[case.name] = closeness(expected, got, width)
-        self._passed_parts[case.name] = judged
+        if not random:
+            self._closeness[case.name] = closeness(expected, got, width)
+        self._passed_parts[case.name] = [x for x in (parts, as_run) if x]
         self._lowerings |= dict.fromkeys(lowerings)
-        is_told = (verdict.discriminating and not (lowerings and width >= 1)) or bool(
-            is_graph_right and as_run and as_run.is_whole
-        )
-        unjudged, is_all = (
-            ({}, False) if known.is_foreign or not self.is_onnx_runtime else own.unjudged()
-        )
-        verdict = replace(verdict, discriminating=is_told, unjudged=unjudged)
+        is_right = not known.is_foreign or bool(parts and parts.is_whole)
+        unjudged, is_all = dict(verdict.unjudged), False
+        if self.is_onnx_runtime and not known.is_foreign:
+            kinds, is_all = own.unjudged()
+            unjudged |= kinds
+        if not as_run and self._wants_its_tensors(case):
+            unjudged["each node within the model"] = "it could not show its tensors"
         gap = "only the runtime under test can evaluate its nodes: give a reference"
-        return replace(verdict, notes=(clips,) * (most > SOME_CLIPPING), gaps=(gap,) * is_all)
+        return replace(
+            verdict,
+            discriminating=verdict.discriminating or bool(is_right and as_run and as_run.is_whole),
+            unjudged=unjudged,
+            notes=(clips,) * (most > SOME_CLIPPING),
+            gaps=(gap,) * is_all,
+        )
+
+    def _wants_its_tensors(self, case: Case) -> bool:
+        """Outputs that were given outrank our evaluation, where they are fine enough to decide."""
+        known = self.evidence
+        return not known.is_foreign or bool(known.reference or known.lowerings(case))
+
+    def _shown(self, case: Case) -> tuple[Steps, Results] | None:
+        """The backend's own tensors and outputs. None if it cannot show them, or need not."""
+        known = self.evidence
+        try:
+            if not self._wants_its_tensors(case):
+                return None
+            known.select(case)
+            model, inner = known.own.showing_its_steps()
+            steps = Steps(Path(tempfile.mkdtemp(dir=self.folder)))
+            shown = self.runner().steps(model, case.inputs, inner, steps)
+        except (WorkerCrash, Raised):
+            return None
+        return shown and (shown[0], dict(zip(known.graph(case).outputs, shown[1])))
 
     def _parts_as_run(self, case: Case, declared: Precision) -> Parts | None:
-        """Each node against the backend's own tensors. None if it cannot show those."""
-        own = self.evidence.own
+        """Each node against the backend's own tensors."""
+        if not (shown := self.shown(case)):
+            return None
         arithmetic = self.evidence.arithmetic_of(case, declared, is_converted=False)
         self.evidence.select(case)
-        model, dtypes = own.showing_its_steps()
-        with tempfile.TemporaryDirectory() as folder:
-            try:
-                shown = self.runner().steps(model, case.inputs, dtypes, Steps(Path(folder)))
-            except (WorkerCrash, Raised):
-                return None
-            return shown and own.walk(*shown, arithmetic)
+        found: Parts = self.evidence.own.walk(*shown, arithmetic)
+        return found
 
     def finding(self, case: Case) -> Finding:
         """Of a case that has failed."""
@@ -121,7 +158,8 @@ class ModelVerdict:
         )
         outputs = dict(zip(graph.outputs, known.own.run(list(case.inputs.values()))))
         if parts and parts.fault:
-            return diagnosis.of_the_graph(parts, whose)
+            arithmetic = known.arithmetic_of(case, declared, is_converted=True)
+            return diagnosis.of_the_graph(parts, whose, arithmetic if is_lowered else None)
         if stray := stray_node(graph, known.narrow(case)):
             node, dtype = stray
             other = "the module" if known.is_export else "the rest of it"
@@ -136,7 +174,9 @@ class ModelVerdict:
                 0
             ].problem:
                 return diagnosis.of_the_graph(parts, whose)
-        found = diagnosis.of_the_runtime(self.runner(), self.is_onnx_runtime)
+        as_run = self._runtimes_parts(case, declared)
+        known.select(case)
+        found = diagnosis.of_the_runtime(self.runner(), self.is_onnx_runtime, as_run)
         kinds = {node.op_type for node in graph.nodes if name_of(node) == found.node}
         if self.is_onnx_runtime and any(len(QUANTISED_INPUTS.get(x, ())) > 1 for x in kinds):
             found.lines.append(SATURATES)
@@ -158,3 +198,8 @@ class ModelVerdict:
             )
         if self._lowerings:
             result.notes.append(f"it was judged as a {' and '.join(self._lowerings)} model")
+
+
+def _failed(parts: Parts) -> Verdict:
+    assert parts.fault is not None
+    return Verdict(parts.fault.words, max(parts.shares.values()), 1)

@@ -8,5 +8,5 @@ from .judge import Judge, Outline, outlines_of
 from .oracle import Oracle
 from .randomness import require_repeatable, require_repeatable_case
 from .reference import reference_results, with_declared_cotangents
-from .sketches import Steps, sketch
+from .sketches import Steps, WeightFile, sketch
 from .steps import Work, count_work

@@ -137,14 +137,12 @@ def compare(
         max(shares, default=0.0),
         sum(tensor.want.size for tensor in tensors),
         sum(int(comparison.undecided.sum()) for comparison in comparisons),
-        _is_discriminating(tensors, comparisons),
+        is_discriminating(tensors, comparisons),
         notes=notes,
     )
 
 
-def _is_discriminating(
-    tensors: Sequence[ExpectedTensor], comparisons: Sequence[Comparison]
-) -> bool:
+def is_discriminating(tensors: Sequence[ExpectedTensor], comparisons: Sequence[Comparison]) -> bool:
     """Not where all is undecided, nor where zeros would pass though the result is not zero."""
     pairs = [(x.want, found.bound, ~found.undecided) for x, found in zip(tensors, comparisons)]
     if any(((np.abs(want) > bound) & decided).any() for want, bound, decided in pairs):

@@ -1,6 +1,7 @@
 """The tensors inside a model, and a few numbers for each by which another model's are matched."""
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -46,11 +47,29 @@ def _signs(bits: int) -> Array:
     return np.random.default_rng(0).choice((-1.0, 1.0), 2**bits)
 
 
+class WeightFile(NamedTuple):
+    """Where a weight lies, in float32 or float64."""
+
+    path: Path
+    offset: int
+    dtype: str
+    shape: tuple[int, ...]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def read(self) -> Array:
+        mapped = np.memmap(self.path, self.dtype, "r", self.offset, self.size)
+        return np.asarray(mapped).reshape(self.shape)
+
+
 @dataclass
 class Steps:
     """The floats that a model's steps gave, kept in a folder. Equal ones are kept once."""
 
     folder: Path
+    weights: dict[str, WeightFile] | None = None  # By name. They are added unless this is None.
     keys: dict[str, int] = field(default_factory=dict)  # By a tensor's name.
     sketches: list[Sketch] = field(default_factory=list)  # By key.
     _seen: dict[tuple[int, bytes], int] = field(default_factory=dict)
@@ -66,6 +85,17 @@ class Steps:
                     self.folder / f"{key}.npy",
                     cast(tensor, "float64" if dtype == "float64" else "float32"),
                 )
+
+    def add_weight(self, name: str, weight: Array) -> None:
+        """One that is mapped from a file stays there."""
+        assert self.weights is not None
+        if weight.dtype.name in ("float32", "float64") and weight.size:
+            if isinstance(mapped := weight.base, np.memmap):
+                path, offset = Path(str(mapped.filename)), mapped.offset
+            else:
+                path, offset = self.folder / f"weight-{len(self.weights)}", 0
+                weight.tofile(path)
+            self.weights[name] = WeightFile(path, offset, weight.dtype.name, weight.shape)
 
     def tensor(self, key: int, shape: Sequence[int]) -> Array:
         return np.asarray(np.load(self.folder / f"{key}.npy").reshape(shape), np.float64)

@@ -13,7 +13,7 @@ from .fast_nodes import Attrs
 def _normalised(x: Array, axis: int, epsilon: float, is_centred: bool) -> Array:
     axes = tuple(range(range(x.ndim)[axis], x.ndim))
     x = x - x.mean(axes, keepdims=True) if is_centred else x
-    return x / np.sqrt((x * x).mean(axes, keepdims=True) + epsilon)  # type: ignore[no-any-return]
+    return x / np.sqrt((x * x).mean(axes, keepdims=True) + epsilon)
 
 
 def _rms_norm(attrs: Attrs, x: Array, gain: Array) -> list[Array | None]:

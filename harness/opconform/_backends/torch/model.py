@@ -63,12 +63,21 @@ class TorchModel:
                 steps.add(key, to_numpy(x), str(x.dtype).removeprefix("torch."))
 
         self._watch(inputs, see)
+        stored = itertools.chain(self._module.named_parameters(), self._module.named_buffers())
+        for name, x in stored if steps.weights is not None else ():
+            if x.is_floating_point() and x.layout == torch.strided:
+                steps.add_weight(name, to_numpy(x))
         return steps
 
-    def dtypes(self, inputs: Sequence[Array]) -> set[str]:
-        """Those of the inputs and of every step."""
+    def roundings(self, inputs: Sequence[Array]) -> set[str]:
+        """The dtypes of the inputs and of every step, and "quantised" if a step quantises."""
         found: set[str] = set()
-        self._watch(inputs, lambda _, x: found.add(str(x.dtype).removeprefix("torch.")))
+
+        def see(key: str, x: torch.Tensor) -> None:
+            found.add(str(x.dtype).removeprefix("torch."))
+            found.update(["quantised"] * ("quantize" in key or "round" in key))
+
+        self._watch(inputs, see)
         return found
 
     def export(
@@ -91,7 +100,7 @@ class TorchModel:
 
     def _watch(self, inputs: Sequence[Array], see: Callable[[str, torch.Tensor], object]) -> None:
         tensors, steps = self._tensors(inputs), _Steps(see)
-        steps.show(tensors)
+        steps.show(tensors, "input")
         with self._evaluating(), torch.no_grad(), sdpa_kernel(SDPBackend.MATH), steps:
             self._settings.with_autocast(self._module)(*tensors)
 
@@ -112,23 +121,23 @@ class TorchModel:
 
 
 class _Steps(PlainDispatchMode):
-    """Shows each tensor that a step gives, under a running number."""
+    """Shows each tensor that a step gives, under a running number and the step's name."""
 
     def __init__(self, see: Callable[[str, torch.Tensor], object]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._see, self._numbers = see, itertools.count()
 
-    def show(self, results: Any) -> None:
+    def show(self, results: Any, step: str) -> None:
         for x in tree_leaves(results):
             if isinstance(x, torch.Tensor) and x.layout == torch.strided and not x.is_complex():
-                self._see(f"step {next(self._numbers)}", x)
+                self._see(f"{next(self._numbers)} {step}", x)
 
     def __torch_dispatch__(self, step: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # An export may spell a norm out. Its tensors are then matched with these.
         if step.name().endswith("layer_norm") and (formula := decomposition(step)):
             with self:
                 formula(*args, **kwargs or {})
-        self.show(results := step(*args, **kwargs or {}))
+        self.show(results := step(*args, **kwargs or {}), step.name())
         return results
 
 

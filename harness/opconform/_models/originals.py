@@ -1,0 +1,92 @@
+"""Finding the reference's weight from which a 16-bit or a quantised one was rounded."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from opconform._spec import Array
+from opconform._verdict import WeightFile
+
+FEWEST = 16  # Elements. Fewer could round alike by chance.
+SAMPLE = 256
+SLACK = 2.0**-22  # Of a weight, since converters divide in float32.
+
+
+class Rounded(NamedTuple):
+    """A weight, and for each element how far from it the value that was rounded may lie."""
+
+    name: str
+    values: Array
+    reach: Array
+
+
+class Original(NamedTuple):
+    """What a weight was before. It may be off by `spread`, as a share of each channel."""
+
+    values: Array
+    spread: Array
+
+
+class Originals:
+    """The reference's weights.
+
+    Converters transpose them, and fold factors into them. So a weight is known by rounding from
+    some multiple of one of these. Whether that factor is right shows in the graph's results.
+    """
+
+    def __init__(self, files: Mapping[str, WeightFile]) -> None:
+        self._by_size: dict[int, dict[str, WeightFile]] = {}
+        for name, file in files.items():
+            self._by_size.setdefault(file.size, {})[name] = file
+
+    def has(self, weight: Rounded) -> bool:
+        """Whether it is one of them, with no factor."""
+        return any(_rounds_to(x, weight) for _, x in self._alike(weight))
+
+    def find(self, weight: Rounded) -> list[Original]:
+        """Stops at two that differ."""
+        alike = list(self._alike(weight))
+        for name, x in alike:
+            if name == weight.name and _rounds_to(x, weight):
+                return [Original(x, np.zeros(()))]
+        found: list[Original] = []
+        for _, x in alike if weight.values.size >= FEWEST else ():
+            original = next(_multiples(x, weight), None)
+            if original and not (found and np.array_equal(found[0].values, original.values)):
+                found.append(original)
+            if len(found) > 1:
+                break
+        return found
+
+    def _alike(self, weight: Rounded) -> Iterator[tuple[str, Array]]:
+        """Those of its size and signs, in its shape."""
+        shape, size = weight.values.shape, weight.values.size
+        some = np.random.default_rng(0).integers(size or 1, size=SAMPLE * (size > 0))
+        signs = np.sign(weight.values.flat[some])
+        for name, file in self._by_size.get(size, {}).items():
+            stored = file.read()
+            ways = [stored.reshape(shape)] + [stored.T] * (
+                stored.ndim == 2 and stored.T.shape == shape
+            )
+            yield from ((name, x) for x in ways if not (x.flat[some] * signs < 0).any())
+
+
+def _rounds_to(x: Array, weight: Rounded) -> bool:
+    return bool((np.abs(x - weight.values) <= weight.reach + SLACK * np.abs(x)).all())
+
+
+def _multiples(x: Array, weight: Rounded) -> Iterator[Original]:
+    """That round to the weight: by one factor, or else by one for each first or last index."""
+    divisor = np.where(x == 0, np.float32(1e-30), x)
+    ratio = weight.values / divisor
+    room = np.abs(weight.reach / divisor) + SLACK * np.abs(ratio)
+    lows, highs = ratio - room, ratio + room
+    for kept in (None, 0, x.ndim - 1):
+        if kept is None or x.size >= FEWEST * x.shape[kept]:
+            axes = tuple(axis for axis in range(x.ndim) if axis != kept)
+            low, high = lows.max(axes, keepdims=True), highs.min(axes, keepdims=True)
+            if (low <= high).all():
+                factor = np.where(x.any(axes, keepdims=True), low / 2 + high / 2, 1)
+                spread = np.nan_to_num((high - low) / 2 / factor, posinf=0, neginf=0)
+                yield Original(x * factor, np.abs(spread).clip(max=1))
