@@ -6,15 +6,22 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 
 from opconform._backends.native import native_libraries
-from opconform._backends.onnx.interface import Interface, checker_problem, interface_problem
+from opconform._backends.onnx.interface import (
+    Interface,
+    checker_problem,
+    fed_values,
+    interface_problem,
+)
+from opconform._backends.onnx.values import as_tensors
 from opconform._backends.onnxruntime.adapter import OnnxRuntimeAdapter
 from opconform._backends.torch.forking import safest_start
 from opconform._models import arguments
 from opconform._models.check import ModelCheck
-from opconform._models.drawn import Drawer, Drawn
+from opconform._models.drawn import Drawer, Drawn, flags_of
 from opconform._models.evidence import Evidence
 from opconform._models.run import ModelRun
 from opconform._models.samples import Samples, as_case
@@ -88,7 +95,12 @@ def check_model(
         return unsupported(reason)
     drawer = Drawer(given, inputs) if given and isinstance(inputs, Drawn) else None
     feeds: Results = drawer.first if drawer else arguments.read_feeds(inputs, input_names, given)
-    others = [arguments.read_tensors("other_inputs", x, list(feeds)) for x in other_inputs]
+    fed, outputs = (fed_values(given), list(given.graph.output)) if given else ([], [])
+    others = [arguments.read_values("other_inputs", x, list(feeds), fed) for x in other_inputs]
+    if callable(reference) and as_tensors(feeds).keys() != feeds.keys():
+        raise UsageError(
+            "a model that takes strings or sequences needs an ONNX reference, or `expected`"
+        )
 
     keep_cuda_unstarted()
     start = Start.IN_PROCESS if in_process else safest_start(gradients=False)
@@ -108,7 +120,8 @@ def check_model(
         tested = source_of(given or model, "the model")
         source = tested if reference is None else source_of(reference, "the reference")
         names = _output_names(output_names, expected, tested, feeds)
-        samples, notes = Samples(lambda x: source.named_outputs(x, names)), []
+        sequences = arguments.sequences_of(given)
+        samples, notes = Samples(lambda x: source.named_outputs(x, names, sequences)), []
         try:
             if drawer:
                 samples.gaps += drawer.draw(samples.add_if_taken)
@@ -116,7 +129,7 @@ def check_model(
             if not samples.pairs:
                 is_given = expected is not None
                 wanted = (
-                    arguments.read_tensors("expected", expected, names)
+                    arguments.read_values("expected", expected, names, outputs)
                     if is_given
                     else samples.outputs_of(feeds)
                 )
@@ -184,9 +197,9 @@ def _output_names(given: Any, expected: Any, tested: Source, feeds: Results) -> 
 
 
 def _shapes(inputs: Results) -> str:
+    flags = flags_of(inputs)
     return ", ".join(
-        f"{n} {x.item() if x.size == 1 and x.dtype == bool else list(x.shape)}"
-        for n, x in inputs.items()
+        f"{name} {x.item() if name in flags else list(np.shape(x))}" for name, x in inputs.items()
     )
 
 

@@ -1,7 +1,7 @@
 """Checking a model from its files, for the commands `model` and `replay`."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,12 +15,11 @@ from .check_model import check_model
 from .report import Report
 
 
-def _check_samples(
-    file: Path, samples: Callable[[], Sequence[Sample]], **keywords: Any
-) -> Iterator[Report]:
+def _check_samples(file: Path, paths: Sequence[Path], **keywords: Any) -> Iterator[Report]:
     """A reference takes the place of the outputs that a sample has."""
-    is_readable = not why_not_judged(read_model(file, weights=False))
-    for inputs, expected in samples() if is_readable else [Sample({})]:
+    model = read_model(file, weights=False)
+    samples = (sample for path in paths for sample in read_samples(path, model))
+    for inputs, expected in [Sample({})] if why_not_judged(model) else list(samples):
         expected = expected if keywords.get("reference") is None else None
         yield check_model(file, inputs, expected=expected, **keywords)
 
@@ -31,7 +30,7 @@ def replay_model(path: Path, backends: Sequence[str]) -> Iterator[Report]:
     saved = sorted(path.glob("*.safetensors")) if path.is_dir() else []
     return _check_samples(
         model,
-        lambda: [sample for file in saved or [path] for sample in read_samples(file)],
+        saved or [path],
         backends=backends or ["onnxruntime"],
     )
 
@@ -44,7 +43,7 @@ def check_model_file(
         raise UsageError("--dim is for drawn inputs, and cannot go with --inputs")
     if not inputs:
         return check_model(file, Drawn(dict(map(_extent, dims)), seed), **keywords)
-    reports = list(_check_samples(file, lambda: read_samples(inputs), **keywords))
+    reports = list(_check_samples(file, [inputs], **keywords))
     results = [
         replace(result, op=f"{result.op} on set {number}") if reports[1:] else result
         for number, report in enumerate(reports)

@@ -13,7 +13,20 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from opconform._backends.onnx import OnnxAdapter, TakesLibraries
-from opconform._backends.onnx.interface import DynamicAxes, fed_inputs, input_problem, numbered_axes
+from opconform._backends.onnx.interface import (
+    DynamicAxes,
+    fed_inputs,
+    fed_values,
+    input_problem,
+    numbered_axes,
+)
+from opconform._backends.onnx.values import (
+    as_tensors,
+    from_tensors,
+    is_sequence,
+    strings,
+    tensor_type,
+)
 from opconform._backends.onnxruntime.adapter import OnnxRuntimeAdapter
 from opconform._backends.onnxruntime.configured import ConfiguredAdapter
 from opconform._run.registry import load_registry
@@ -61,12 +74,13 @@ def _require_small(model: onnx.ModelProto) -> None:
         )
 
 
-def read_feeds(inputs: Any, names: Any, model: onnx.ModelProto | None) -> dict[str, Array]:
+def read_feeds(inputs: Any, names: Any, model: onnx.ModelProto | None) -> dict[str, Any]:
     """By name, in the model's order."""
     if names is None and (model or isinstance(inputs, Mapping)):
         names = fed_inputs(model) if model else list(inputs)
-    count = len(fed_inputs(model) if model else listed(inputs))
-    feeds = read_tensors("inputs", inputs, read_names("input", names, count))
+    values = fed_values(model) if model else []
+    names = read_names("input", names, len(values if model else listed(inputs)))
+    feeds = read_values("inputs", inputs, names, values)
     if model and (problem := input_problem(model, feeds)):
         raise UsageError(problem)
     return feeds
@@ -135,19 +149,58 @@ def read_names(kind: str, given: Any, count: int) -> list[str]:
     return names
 
 
-def read_tensors(what: str, given: Any, names: Sequence[str]) -> dict[str, Array]:
-    if what == "expected" and not (isinstance(given, Mapping) and len(given) == len(names)):
-        given = _leaves(given)  # Nested, as a model may return them.
+def sequences_of(model: onnx.ModelProto | None) -> list[str]:
+    """Its outputs that are."""
+    return [x.name for x in model.graph.output if is_sequence(x)] if model else []
+
+
+def grouped(tensors: list[Any], names: Sequence[str], sequences: Sequence[str]) -> list[Any]:
+    """If one of the names is a sequence's, that takes the tensors which the others leave."""
+    if len(sequences) != 1 or len(tensors) < len(names) - 1 or not {*sequences} <= {*names}:
+        return tensors
+    start = names.index(sequences[0])
+    end = start + len(tensors) - len(names) + 1
+    return [*tensors[:start], tensors[start:end], *tensors[end:]]
+
+
+def read_values(
+    what: str, given: Any, names: Sequence[str], declared: Sequence[onnx.ValueInfoProto] = ()
+) -> dict[str, Any]:
+    """A sequence is a list, or has a key for each tensor, as in a file: x[0], x[1] and so on."""
+    sequences = [x.name for x in declared if is_sequence(x)]
+    if isinstance(given, Mapping) and given.keys() != set(names):
+        values = from_tensors(given, declared)
+        given = values if values and len(as_tensors(values)) == len(given) else given
+    is_by_name = isinstance(given, Mapping) and len(given) == len(names)
+    is_nested = (
+        sequences
+        and len(listed(given)) == len(names)
+        and all(
+            isinstance(x, list | tuple) == (name in sequences)
+            for name, x in zip(names, listed(given))
+        )
+    )
+    if (what == "expected" or sequences) and not (is_by_name or is_nested):
+        given = grouped(_leaves(given), names, sequences)  # Nested, as a model may return them.
     if isinstance(given, Mapping) and given.keys() == set(names):
         given = [given[name] for name in names]
     elif isinstance(given, Mapping) or len(listed(given)) != len(names):
         raise UsageError(f"{what} must have one tensor for each of {list(names)}")
-    return {name: _array(f"{name} in {what}", x) for name, x in zip(names, listed(given))}
+    return {
+        name: [_array(f"{name} in {what}", item) for item in listed(x)]
+        if name in sequences
+        else _array(f"{name} in {what}", x)
+        for name, x in zip(names, listed(given))
+    }
 
 
 def _array(what: str, value: Any) -> Array:
     if isinstance(value, np.ndarray | np.generic):
-        return np.array(value, order="C")
+        if value.dtype.kind not in "OUS":
+            return np.array(value, order="C")
+        if not all(isinstance(x, str | bytes) for x in np.ravel(value)):
+            raise UsageError(f"{what} must hold numbers or strings")
+        return strings(*as_tensors({what: value}).values())
     if "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor):
         from opconform._spec.torch_arrays import to_numpy
 
@@ -155,15 +208,23 @@ def _array(what: str, value: Any) -> Array:
     raise UsageError(f"{what} must be a tensor or a numpy array, not {type(value).__name__}")
 
 
-def as_declared(expected: Mapping[str, Array], model: onnx.ModelProto) -> dict[str, Array]:
+def as_declared(expected: Mapping[str, Any], model: onnx.ModelProto) -> dict[str, Any]:
     """Outputs that were worked out in a wider type are rounded to the model's."""
-    rounded = dict(expected)
-    for value in model.graph.output:
-        if (code := value.type.tensor_type.elem_type) and value.name in rounded:
-            dtype = onnx.helper.tensor_dtype_to_np_dtype(code)
-            if np.can_cast(rounded[value.name].dtype, dtype, "same_kind"):
-                rounded[value.name] = rounded[value.name].astype(dtype)
-    return rounded
+
+    def rounded(x: Any, dtype: np.dtype[Any]) -> Any:
+        if isinstance(x, list):
+            return [rounded(item, dtype) for item in x]
+        return (
+            x.astype(dtype) if dtype.kind != "O" and np.can_cast(x.dtype, dtype, "same_kind") else x
+        )
+
+    codes = {value.name: tensor_type(value).elem_type for value in model.graph.output}
+    return {
+        name: rounded(x, onnx.helper.tensor_dtype_to_np_dtype(codes[name]))
+        if codes.get(name)
+        else x
+        for name, x in expected.items()
+    }
 
 
 def read_dynamic_axes(given: Any, tensors: Mapping[str, Array]) -> DynamicAxes:
@@ -175,6 +236,8 @@ def read_dynamic_axes(given: Any, tensors: Mapping[str, Array]) -> DynamicAxes:
     found = {}
     for name, axes in given.items():
         require_known("tensor in dynamic_axes", name, tensors)
+        if isinstance(tensors[name], list):
+            raise UsageError(f"{name} is a sequence: give `other_inputs`, and no dynamic_axes")
         rank = tensors[name].ndim
         if not isinstance(axes, Mapping | list | tuple | None) or not all(
             isinstance(axis, int) and -rank <= axis < rank for axis in axes or ()
@@ -190,14 +253,13 @@ def read_dynamic_axes(given: Any, tensors: Mapping[str, Array]) -> DynamicAxes:
 
 
 def why_not_judged(model: onnx.ModelProto) -> str | None:
-    fed = fed_inputs(model)
-    for value in (*(x for x in model.graph.input if x.name in fed), *model.graph.output):
-        kind = value.type.WhichOneof("value") or "tensor_type"
-        if kind != "tensor_type":
-            return f"{value.name} is a {kind.removesuffix('_type')}, and only tensors are judged"
-        if code := value.type.tensor_type.elem_type:
+    for value in (*fed_values(model), *model.graph.output):
+        inner = value.type.sequence_type.elem_type if is_sequence(value) else value.type
+        if (kind := inner.WhichOneof("value") or "tensor_type") != "tensor_type":
+            return f"{value.name} holds {kind.removesuffix('_type')}s, which are not judged"
+        if code := inner.tensor_type.elem_type:
             dtype = onnx.helper.tensor_dtype_to_np_dtype(code)
-            if dtype.kind not in "biuf" and code not in ONNX_DTYPES:
+            if dtype.kind not in "biufO" and code not in ONNX_DTYPES:
                 name = onnx.TensorProto.DataType.Name(code).lower()
                 return f"{value.name} holds {name} values, which are not judged"
     return None

@@ -11,6 +11,7 @@ import onnx
 import safetensors.numpy
 
 from opconform._backends.onnx.interface import shape_problem
+from opconform._backends.onnx.values import from_tensors
 from opconform._files import SUFFIX
 from opconform._run.checks import Check, Repro
 from opconform._spec import Case, Results
@@ -72,7 +73,7 @@ class ModelCheck:
 
     def _review(self, backend: str, case: Case, got: Results) -> str | None:
         self._got[case.name][backend] = got
-        return shape_problem(self.model, list(got.values()))
+        return shape_problem(self.model, list(from_tensors(got, self.model.graph.output).values()))
 
 
 def _digest(files: dict[str, bytes]) -> str:

@@ -13,7 +13,7 @@ from opconform._backends.onnx.interface import checker_problem
 from opconform._backends.onnx.whole_model import load
 from opconform._backends.onnxruntime.sessions import unoptimised
 from opconform._process import Raised, WorkerCrash
-from opconform._spec import Array, NotRun, Results, Verdict, dtype_name
+from opconform._spec import Array, NotRun, Results, Verdict
 from opconform._verdict import Steps
 
 from .graph import ModelGraph, name_of
@@ -109,7 +109,7 @@ class Diagnosis:
         # The nodes that its tensors point to come first.
         for index in dict.fromkeys([*(miss.nodes if miss else ()), *range(len(self.graph.nodes))]):
             verdict = self._verdict(backend, nodes := [index])
-            shares[index] = verdict.worst_share
+            shares[index] = verdict.worst_share or NOT_RUN * bool(verdict.problem)
             if verdict.problem:
                 line = (
                     f"the first node that it gets wrong is {describe_node(self.graph.nodes[index])}"
@@ -157,7 +157,7 @@ class Diagnosis:
         start = bisect.bisect(range(1, end), False, key=lambda start: not is_wrong(start, end))
         nodes = list(range(start, end))
         verdict, outputs = self._verdict(backend, nodes), self.graph.outputs_of(nodes)
-        if verdict.wrong_tensor:
+        if verdict.wrong_tensor in outputs:
             needed = self.graph.needed_for([verdict.wrong_tensor], nodes)
             if (again := self._verdict(backend, needed, [verdict.wrong_tensor])).problem:
                 return needed, [verdict.wrong_tensor], again
@@ -187,9 +187,5 @@ class Diagnosis:
         if not results:
             return Verdict()
         got = dict(zip(part.expected, results))
-        for name, want in part.expected.items():
-            if got[name].dtype != want.dtype:
-                problem = f"{name} has dtype {dtype_name(got[name])}, expected {dtype_name(want)}"
-                return Verdict(problem, worst_share=NOT_RUN)
         verdict: Verdict = self.own.judge_part(got, self.arithmetic, self.is_lowered)
         return verdict

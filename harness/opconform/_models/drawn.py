@@ -5,15 +5,19 @@ import math
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import onnx
 
-from opconform._backends.onnx.interface import declared_shape, fed_inputs
+from opconform._backends.onnx.interface import declared_shape, fed_values
+from opconform._backends.onnx.values import is_sequence, tensor_type
 from opconform._spec import Array, Results, UsageError, is_float, require_known
 from opconform._spec.limits import TENSOR_ELEMENTS
 
 USUAL_EXTENTS = (2, 32)  # Of a dynamic first axis, and of any other.
+SEQUENCE_LENGTH = 3
+WORDS = ("a", "cat", "Cat", "two words", "Größe", "", "12")
 SYMBOL = r"[^\W\d][\w.:]*"
 SUM = re.compile(rf"\s*(\d+|{SYMBOL})(\s*[-+*]\s*(\d+|{SYMBOL}))+\s*")
 NOT_VARIED = "the reference took no {0} other than {1}. If that is meant, pass --dim {0}={1}"
@@ -32,8 +36,12 @@ class Drawn:
 
 def flipped(inputs: Results) -> Iterator[dict[str, Array]]:
     """With one flag changed, such as use_cache_branch."""
-    flags = (name for name, x in inputs.items() if x.dtype == bool and x.size == 1)
-    return ({**inputs, name: np.asarray(~inputs[name])} for name in flags)
+    return ({**inputs, name: np.asarray(~x)} for name, x in flags_of(inputs).items())
+
+
+def flags_of(inputs: Results) -> dict[str, Array]:
+    tensors = {name: x for name, x in inputs.items() if not isinstance(x, list)}
+    return {name: x for name, x in tensors.items() if x.dtype == bool and x.size == 1}
 
 
 class Drawer:
@@ -41,7 +49,7 @@ class Drawer:
 
     def __init__(self, model: onnx.ModelProto, drawn: Drawn) -> None:
         self._model, self._seed = model, drawn.seed
-        self._values = [value for value in model.graph.input if value.name in fed_inputs(model)]
+        self._values = fed_values(model)
         self._shapes: dict[str, list[int | str]] = {}
         labels, self._usual = dict[str, str](), dict[str, int]()
         for value in self._values:
@@ -88,7 +96,7 @@ class Drawer:
             return []
         base, inputs = found[0]
         for other in flipped(inputs):
-            flags = {name: x for name, x in other.items() if x.dtype == bool and x.size == 1}
+            flags = flags_of(other)
             found += first_taken((x, {**self._at(x), **flags}) for x in (base, {**base, **empty}))
         if not any(empty.items() <= sizes.items() for sizes, _ in found):
             found += first_taken(at({**base, **empty}))
@@ -100,8 +108,9 @@ class Drawer:
         kept = [x for x in usual if len({sizes[x] for sizes, _ in found}) == 1]
         return [NOT_VARIED.format(x, base[x]) for x in kept]
 
-    def _at(self, free: Sizes) -> dict[str, Array]:
-        sizes, rng, inputs = {**free, **self._fixed}, np.random.default_rng(self._seed), {}
+    def _at(self, free: Sizes) -> dict[str, Any]:
+        sizes, rng = {**free, **self._fixed}, np.random.default_rng(self._seed)
+        inputs: dict[str, Any] = {}
         # A total length is that of the cache and of the new tokens.
         new = next((x for x in self._shapes[self._values[0].name][1:2]), 0)
         for total in self._totals:
@@ -111,11 +120,11 @@ class Drawer:
         for value in self._values:
             whole = [_extent(x, sizes) for x in self._shapes[value.name]]
             TENSOR_ELEMENTS.enforce(math.prod(whole), value.name)
-            dtype = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
-            rows = _rows(self._model.graph, {value.name}, {})
-            inputs[value.name] = _filled(
-                value.name, np.zeros(whole, dtype), min(rows, default=2), rng
-            )
+            dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor_type(value).elem_type)
+            rows = min(_rows(self._model.graph, {value.name}, {}), default=2)
+            count = SEQUENCE_LENGTH if is_sequence(value) else 1
+            tensors = [_filled(value.name, np.zeros(whole, dtype), rows, rng) for _ in range(count)]
+            inputs[value.name] = tensors if is_sequence(value) else tensors[0]
         return inputs
 
 
@@ -135,6 +144,8 @@ def _extent(label: int | str, sizes: Sizes) -> int:
 
 
 def _filled(name: str, zeros: Array, rows: int, rng: np.random.Generator) -> Array:
+    if zeros.dtype == object:
+        return np.asarray(rng.choice(WORDS, zeros.shape)).astype(object)
     if "mask" in name.lower() and not is_float(zeros):
         return np.ones_like(zeros)
     if is_float(zeros):

@@ -10,6 +10,7 @@ import numpy as np
 from onnx import NodeProto
 
 from opconform._backends.onnx.standard_node import each_float
+from opconform._backends.onnx.values import as_tensors
 from opconform._spec.dtypes import FLOATS, Array, cast, dtype_name, is_float, widen
 from opconform._verdict.neighbours import magnitude
 
@@ -76,6 +77,13 @@ class Evaluator:
             node, lambda x, follow: runner(x, self.dtypes, follow), given, self.graph.data, dtype
         )
         return {name: self._stored(noise, node, name, x) for name, x in zip(writes(node), found)}
+
+    def rounded(self, values: Values) -> dict[str, Any]:
+        """To the dtypes that the model gives them."""
+        return {
+            name: each_float(x, functools.partial(cast, dtype=self.dtypes[name]))
+            for name, x in values.items()
+        }
 
     def _noisy(self, noise: Noise, node: NodeProto, name: str, value: Any) -> Any:
         dtype, is_data = self.dtypes.get(name, ""), name in self.graph.data
@@ -146,13 +154,21 @@ class Evaluator:
     def computing_nodes(self) -> list[tuple[str, bool]]:
         """The type of each, and whether no runtime evaluated it. Known after a run."""
         return [
-            (node.op_type, bool(runner.way and runner.way.by is not By.RUNTIME))
+            (node.op_type, is_ours)
             for node, runner in zip(self.graph.nodes, self._runners)
-            if node.output[0] in self.graph.data and node.op_type not in CONVERTING
+            for is_ours in [bool(runner.way and runner.way.by is not By.RUNTIME)]
+            if node.output[0] in self.graph.data and not (node.op_type in CONVERTING and is_ours)
         ]
 
 
 def are_same_decisions(some: Values, others: Values) -> bool:
     """A node that also gives the values that it picked is told by its indices."""
-    names = [name for name, x in some.items() if not is_float(np.asarray(x))] or list(some)
-    return all(np.array_equal(some[name], others[name]) for name in names)
+    names = [name for name, x in some.items() if not isinstance(x, list) and not is_float(x)]
+    return are_equal(*({name: x[name] for name in names or some} for x in (some, others)))
+
+
+def are_equal(some: Values, others: Values) -> bool:
+    some, others = as_tensors(some), as_tensors(others)
+    return some.keys() == others.keys() and all(
+        np.array_equal(x, others[name], equal_nan=is_float(x)) for name, x in some.items()
+    )

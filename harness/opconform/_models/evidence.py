@@ -5,12 +5,16 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import onnx
 
+from opconform._backends.onnx.interface import fed_values
+from opconform._backends.onnx.values import from_tensors
 from opconform._spec import Case, Precision, dtype_name
 from opconform._verdict import Steps
 
+from .arguments import sequences_of
 from .graph import ModelGraph
 from .lowering import is_quantised, narrow_floats
 from .noise import SIXTEEN_BITS, Arithmetic
@@ -47,9 +51,13 @@ class Evidence:
     def has_other_graph(self) -> bool:
         return bool(self.reference and self.reference.output_names)
 
+    def feeds(self, case: Case) -> dict[str, Any]:
+        """Its inputs as the model takes them."""
+        return from_tensors(case.inputs, fed_values(self.model))
+
     def select(self, case: Case) -> list[int]:
         """Makes it the case that `own` works on. Gives the branches and iterations it takes."""
-        taken: list[int] = self.own.select(list(case.inputs.values()))
+        taken: list[int] = self.own.select(list(self.feeds(case).values()))
         return taken
 
     def _graph(self, case: Case) -> ModelGraph:
@@ -75,7 +83,7 @@ class Evidence:
         if not (self.is_export or self.arithmetic == "float32"):
             allowed |= narrow_floats(graph)
         if self.reference and used - allowed:
-            allowed |= self.reference.roundings(case.inputs)
+            allowed |= self.reference.roundings(self.feeds(case))
         return used & allowed
 
     def lowerings(self, case: Case) -> list[str]:
@@ -91,12 +99,13 @@ class Evidence:
         if self.reference is None:
             return None
         arithmetic = self.arithmetic_of(case, declared, is_converted=True)
-        expected, is_unrounded = case.stored.results, self.is_unrounded(case)
+        expected = from_tensors(case.stored.results, self.model.graph.output)
+        feeds, is_unrounded = self.feeds(case), self.is_unrounded(case)
         if is_unrounded:  # The stored outputs have the model's dtypes.
-            expected = self.reference.named_outputs(case.inputs, list(expected))
+            expected = self.reference.named_outputs(feeds, list(expected), sequences_of(self.model))
         with tempfile.TemporaryDirectory() as folder:
             steps = Steps(Path(folder), {} if is_unrounded else None)
-            theirs = self.reference.steps(case.inputs, steps)
+            theirs = self.reference.steps(feeds, steps)
             self.select(case)
             found: Parts = self.own.walk(theirs, expected, arithmetic)
         return found
@@ -105,5 +114,5 @@ class Evidence:
         """Whether the graph is judged without its roundings, since the reference has none."""
         if not (self.reference and self.lowerings(case)) or self.arithmetic == "16bit_throughout":
             return False
-        theirs = self.reference.roundings(case.inputs)
+        theirs = self.reference.roundings(self.feeds(case))
         return not self.is_export and theirs.isdisjoint({*SIXTEEN_BITS, "quantised"})

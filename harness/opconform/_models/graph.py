@@ -3,7 +3,7 @@
 import copy
 import graphlib
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,7 @@ from onnx.inliner import inline_local_functions
 
 from opconform._backends.onnx.interface import fed_inputs
 from opconform._backends.onnx.standard_node import standard_opset
+from opconform._backends.onnx.values import described, tensor_type
 from opconform._spec.dtypes import FLOATS, ONNX_DTYPES
 
 from .loops import LOOPS, Unrolled, inner_graphs, iteration_cost
@@ -215,8 +216,7 @@ class ModelGraph:
         typed.graph.value_info.extend(graph.value_info)
         typed = onnx.shape_inference.infer_shapes(typed).graph
         codes = {
-            x.name: x.type.tensor_type.elem_type
-            or x.type.sequence_type.elem_type.tensor_type.elem_type
+            x.name: tensor_type(x).elem_type
             for x in (*typed.input, *typed.value_info, *typed.output)
         }
         return {name: ONNX_DTYPES[code] for name, code in codes.items() if code in ONNX_DTYPES}
@@ -250,15 +250,10 @@ class ModelGraph:
         """These nodes as a model of fixed shapes. Inputs that are not `fed` are stored in it."""
         model = self.with_nodes(
             [self.nodes[index] for index in part],
-            list(_described({name: inputs[name] for name in fed})),
-            list(_described(outputs)),
+            [described(name, inputs[name], has_shape=True) for name in fed],
+            [described(name, x, has_shape=True) for name, x in outputs.items()],
         )
         model.graph.initializer.extend(
             numpy_helper.from_array(x, name) for name, x in inputs.items() if name not in fed
         )
         return model
-
-
-def _described(tensors: Values) -> Iterator[onnx.ValueInfoProto]:
-    for name, x in tensors.items():
-        yield helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)

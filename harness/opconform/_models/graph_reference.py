@@ -8,13 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
+from opconform._backends.onnx.standard_node import standard_opset
+from opconform._backends.onnx.values import as_tensors
 from opconform._spec import Array, Results, Verdict
 from opconform._spec.dtypes import FLOATS, ONNX_CODES
 from opconform._verdict import Steps
 
-from .evaluator import Evaluator
+from .evaluator import Evaluator, are_equal
 from .graph import ModelGraph, Values, reads, writes
-from .judging import PartRuns, judge, rounded
+from .judging import PartRuns, judge
 from .loops import COUNTER, counting, stated_iterations
 from .lowering import is_quantised
 from .node_kinds import MOVING, RANDOM, is_requantising
@@ -55,7 +57,7 @@ class GraphReference:
 
     def select(self, inputs: Sequence[Array]) -> list[int]:
         """Makes these the inputs that it works on. Gives the branches and iterations they take."""
-        if self._feeds is None or not all(map(_are_same, self._feeds.values(), inputs)):
+        if self._feeds is None or not are_equal(self._feeds, dict(zip(self._feeds, inputs))):
             self._feeds, self._taken, self._tensors = None, list[int](), dict[str, Any]()
             while True:
                 self._evaluator = self._evaluator_for(tuple(self._taken))
@@ -106,8 +108,7 @@ class GraphReference:
 
     def judge(self, expected: Results | None, got: Results, *rest: Any) -> tuple[Verdict, float]:
         """With nothing `expected`, against the graph's own outputs."""
-        own = self._whole.rounded
-        return judge(self._whole, expected or own, got, *rest)
+        return judge(self._whole, expected or as_tensors(self._whole.rounded), got, *rest)
 
     def steps(self, inputs: Sequence[Array], steps: Steps) -> Steps:
         """Adds each tensor that follows the data."""
@@ -158,19 +159,29 @@ class GraphReference:
         """It becomes the one that `judge_part` judges. None if it cannot be judged alone."""
         members = [self._graph.nodes[index] for index in nodes]
         made = {x for node in members for x in writes(node)}
-        if any(node.op_type in RANDOM for node in members) or not made.issuperset(outputs):
+        if not made.issuperset(outputs) or not all(map(self._can_stand_alone, members)):
             return None
         inputs = self._values(self._graph.inputs_of(nodes))
         self._part = PartRuns(self._evaluator, nodes, inputs, outputs)
         expected = self._part.rounded
-        if any(isinstance(x, list) for x in (*inputs.values(), *expected.values())):
-            return None
-        feeds = {name: x for name, x in inputs.items() if name in self._graph.data}
+        feeds = {n: x for n, x in inputs.items() if n in self._graph.data or isinstance(x, list)}
         model = self._graph.cut(nodes, inputs, expected, feeds)
         return Part(model.SerializeToString(), feeds, expected)
 
+    def _can_stand_alone(self, node: onnx.NodeProto) -> bool:
+        """An opened branch or loop hands sequences on by Identity, which takes none before 14."""
+        if node.op_type == "Identity" and standard_opset(self._graph.opsets) < 14:
+            return not isinstance(self._values(node.input)[node.input[0]], list)
+        return node.op_type not in RANDOM
+
     def judge_part(self, got: Results, arithmetic: Arithmetic, is_lowered: bool) -> Verdict:
-        verdict, _ = judge(self._part, self._part.rounded, got, arithmetic, is_lowered)
+        expected, got = as_tensors(self._part.rounded), as_tensors(got)
+        if got.keys() != expected.keys():
+            return Verdict(f"it gave {', '.join(got)}, and not {', '.join(expected)}")
+        for name, want in expected.items():
+            if got[name].dtype != want.dtype:
+                return Verdict(f"{name} has dtype {got[name].dtype}, expected {want.dtype}")
+        verdict, _ = judge(self._part, expected, got, arithmetic, is_lowered)
         self._tensors = self._part.rounded | self._tensors
         return verdict
 
@@ -181,12 +192,8 @@ class GraphReference:
             made = (writes(node) for node in self._graph.nodes)
             unknown = [i for i, names in enumerate(made) if not self._tensors.keys() >= {*names}]
             part = self._graph.needed_for(missing, unknown)
-            keep = functools.partial(rounded, self._evaluator)
+            keep = self._evaluator.rounded
             self._evaluator.run(
                 part, self._tensors, [], watch=lambda _, new: self._tensors.update(keep(new))
             )
         return {name: known[name] for name in names}
-
-
-def _are_same(one: Array, other: Array) -> bool:
-    return one.shape == other.shape and one.tobytes() == other.tobytes()

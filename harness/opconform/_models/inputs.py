@@ -4,13 +4,15 @@ import re
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 import safetensors
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
+from opconform._backends.onnx.interface import fed_values
+from opconform._backends.onnx.values import is_sequence
 from opconform._files import SUFFIX, read_tensors
 from opconform._files.case_file import require_small
 from opconform._files.disk import read_bytes
@@ -27,11 +29,12 @@ class Sample(NamedTuple):
     expected: Mapping[str, Array] | Sequence[Array] | None = None
 
 
-def read_samples(path: Path) -> list[Sample]:
+def read_samples(path: Path, model: onnx.ModelProto) -> list[Sample]:
     """From .npz, .safetensors, an ONNX test folder or one of its data sets."""
     try:
         if path.is_dir():
-            return list(map(_data_set, sorted(path.glob("test_data_set_*"), key=_number) or [path]))
+            folders = sorted(path.glob("test_data_set_*"), key=_number) or [path]
+            return [_data_set(folder, model) for folder in folders]
         if path.suffix.lower() == SUFFIX:
             return [_grouped(read_tensors(path))]
         if path.suffix.lower() != ".npz":
@@ -61,20 +64,28 @@ def _require_small_archive(path: Path) -> None:
                 require_small(list(read(member)[0]), name.removesuffix(".npy"))
 
 
-def _tensor(path: Path) -> Array:
-    tensor = onnx.load_tensor_from_string(read_bytes(path))
-    require_small(list(tensor.dims), path.name)
-    return onnx.numpy_helper.to_array(tensor)
+def _value(path: Path, declared: Sequence[onnx.ValueInfoProto]) -> Any:
+    """The file does not say whether it is a tensor or a sequence."""
+    data, is_listed = read_bytes(path), any(map(is_sequence, declared[_number(path) :][:1]))
+    tensors = (
+        onnx.SequenceProto.FromString(data).tensor_values
+        if is_listed
+        else [onnx.load_tensor_from_string(data)]
+    )
+    for tensor in tensors:
+        require_small(list(tensor.dims), path.name)
+    arrays = list(map(onnx.numpy_helper.to_array, tensors))
+    return arrays if is_listed else arrays[0]
 
 
 def _number(path: Path) -> int:
     return int(path.stem.rpartition("_")[2])
 
 
-def _data_set(folder: Path) -> Sample:
+def _data_set(folder: Path, model: onnx.ModelProto) -> Sample:
     inputs, outputs = (
-        [_tensor(path) for path in sorted(folder.glob(f"{kind}_*.pb"), key=_number)]
-        for kind in ("input", "output")
+        [_value(path, declared) for path in sorted(folder.glob(f"{kind}_*.pb"), key=_number)]
+        for kind, declared in (("input", fed_values(model)), ("output", model.graph.output))
     )
     if not (inputs or outputs):
         raise UsageError("it has no input_0.pb")

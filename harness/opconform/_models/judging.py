@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opconform._backends.onnx.standard_node import each_float
+from opconform._backends.onnx.values import as_tensors, string_problem
 from opconform._spec import Array, Case, Precision, Results, Verdict
-from opconform._spec.dtypes import cast, dtype_name, is_float, widen
+from opconform._spec.dtypes import dtype_name, is_float, widen
 from opconform._verdict import MOST_RUNS, Expectation, ExpectedTensor, compare
 from opconform._verdict.compare import guess_terms, is_discriminating
 from opconform._verdict.neighbours import magnitude
 
-from .evaluator import Evaluator, are_same_decisions
+from .evaluator import Evaluator, are_equal, are_same_decisions
 from .graph import Values, name_of
 from .node_kinds import RANDOM
 from .node_runner import CannotEvaluate
@@ -44,7 +44,7 @@ class PartRuns:
         self, evaluator: Evaluator, part: Sequence[int], feeds: Values, outputs: Sequence[str]
     ) -> None:
         self._evaluator, self._part, self._feeds = evaluator, part, feeds
-        self.run = functools.partial(evaluator.run, part, feeds, outputs)
+        self._run = functools.partial(evaluator.run, part, feeds, outputs)
         self._decisions: dict[int, Values] = {}
         self.clipping: dict[int, float] = {}  # By quantiser: the share of its input that is cut.
         self.sizes: dict[str, int] = {}
@@ -53,7 +53,12 @@ class PartRuns:
         self.decided_otherwise = functools.cache(self._decided_otherwise)
 
     @cached_property
-    def exact(self) -> dict[str, Any]:
+    def exact(self) -> dict[str, Array]:
+        """Like those of the other runs, its strings and sequences are tensors."""
+        return as_tensors(self._unrounded)
+
+    @cached_property
+    def _unrounded(self) -> dict[str, Any]:
         nodes, seen = self._evaluator.graph.nodes, dict(self._feeds)
         quantisers = [nodes[i] for i in self._part if nodes[i].op_type == "QuantizeLinear"]
 
@@ -65,12 +70,12 @@ class PartRuns:
                 known = self._evaluator.with_weights(seen)
                 self.clipping[index] = self._evaluator.clipped_share(index, known)
 
-        return self.run(watch=watch)
+        return self._run(watch=watch)
 
     @cached_property
     def rounded(self) -> dict[str, Any]:
         """The exact results, in the dtypes that the model gives them."""
-        return rounded(self._evaluator, self.exact)
+        return self._evaluator.rounded(self._unrounded)
 
     @cached_property
     def random_node(self) -> str | None:
@@ -82,8 +87,7 @@ class PartRuns:
         def drawn_again(index: int, results: Values) -> Values | None:
             return {n: np.asarray(x / 2, x.dtype) for n, x in results.items() if index in random}
 
-        other = self.run(watch=drawn_again)
-        is_same = all(np.array_equal(x, other[name]) for name, x in self.exact.items())
+        is_same = are_equal(self._unrounded, self._run(watch=drawn_again))
         return None if is_same else name_of(nodes[random[0]])
 
     @property
@@ -96,7 +100,7 @@ class PartRuns:
 
     def _noisy(self, number: int, arithmetic: Arithmetic) -> Values | None:
         with contextlib.suppress(CannotEvaluate):
-            return self.run(Noise(number, arithmetic, self._error_sizes))
+            return as_tensors(self._run(Noise(number, arithmetic, self._error_sizes)))
         return None
 
     def _decided_otherwise(self, number: int, arithmetic: Arithmetic) -> Values | None:
@@ -106,19 +110,14 @@ class PartRuns:
         made: dict[int, Values] = {}
         noise = Noise(MOST_RUNS + number, arithmetic, self._error_sizes, DECISION_REACH)
         with contextlib.suppress(CannotEvaluate):
-            self.run(noise, functools.partial(self._keep_decision, made))
+            self._run(noise, functools.partial(self._keep_decision, made))
             turned = {
                 i: x for i, x in made.items() if not are_same_decisions(x, self._decisions[i])
             }
-            return self.run(watch=lambda index, _: turned.get(index)) if turned else None
+            return (
+                as_tensors(self._run(watch=lambda index, _: turned.get(index))) if turned else None
+            )
         return None
-
-
-def rounded(evaluator: Evaluator, values: Values) -> dict[str, Any]:
-    return {
-        name: each_float(x, functools.partial(cast, dtype=evaluator.dtypes[name]))
-        for name, x in values.items()
-    }
 
 
 def judge(
@@ -150,7 +149,7 @@ def judge(
         ):
             break
     if verdict.problem:
-        return verdict, 0
+        return replace(verdict, problem=string_problem(got, expected) or verdict.problem), 0
     # A result may pass before any run has shown how much more would have.
     with np.errstate(all="ignore"):
         expectation.errors += map(evidence.errors, range(len(expectation.errors), FEWEST_RUNS))
@@ -262,7 +261,8 @@ class _Evidence(_NoEvidence):
 
     def _pair(self, run: Values, name: str) -> tuple[Array, Array]:
         """The exact result and this run's. With other shapes they show nothing."""
-        want, exact, other = (widen(x[name]) for x in (self._expected, self._runs.exact, run))
+        want = widen(self._expected[name])
+        exact, other = (widen(x.get(name, want)) for x in (self._runs.exact, run))
         return (exact, other) if want.shape == exact.shape == other.shape else (want, want)
 
 

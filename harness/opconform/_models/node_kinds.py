@@ -7,8 +7,9 @@ def _names(text: str) -> frozenset[str]:
 
 MOVING = _names("""
     Compress Concat ConcatFromSequence DepthToSpace Dropout Expand Flatten Gather GatherElements
-    GatherND Identity Reshape SequenceAt Shape Size Slice SpaceToDepth Split SplitToSequence Squeeze
-    Tile Transpose Unsqueeze
+    GatherND Identity Reshape SequenceAt SequenceConstruct SequenceErase SequenceInsert
+    SequenceLength Shape Size Slice SpaceToDepth Split SplitToSequence Squeeze Tile Transpose
+    Unsqueeze
 """)
 # These give what they took, in another form.
 CONVERTING = MOVING | _names("Cast CastLike DequantizeLinear DynamicQuantizeLinear QuantizeLinear")

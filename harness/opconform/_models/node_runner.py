@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import NodeProto, helper
+from onnx import NodeProto, TensorProto, helper
 
 from opconform._backends.onnx.standard_node import (
     STANDARD_DOMAINS,
@@ -27,6 +27,7 @@ from .node_kinds import LOOPED, MOVING, RANDOM
 from .own_nodes import has_own_form, own_node
 
 AS_WRITTEN = None
+JOINING = {"Concat", "SequenceConstruct", "SequenceInsert"}  # Their inputs must have one dtype.
 LARGEST_LOOPED = 2**14  # The elements that onnx.reference gets where it takes them one by one.
 
 
@@ -65,7 +66,11 @@ class NodeRunner:
         has_graphs = any(x.HasField("g") for x in node.attribute)
         self._libraries = () if is_standard and not has_graphs else tuple(libraries)
         ways = [Way(By.OURS, "float64")] * has_own_form(node)
-        if is_standard and not is_misread_by_onnx(node):
+        # No number of digits is specified for a number that is written out.
+        is_written = node.op_type == "Cast" and any(
+            x.i == TensorProto.STRING for x in node.attribute
+        )
+        if is_standard and not (is_misread_by_onnx(node) or is_written):
             ways += [Way(By.ONNX, "float64"), Way(By.ONNX, AS_WRITTEN)]
         # A vendor's kernel may not check what it is given.
         ways += [Way(By.RUNTIME, "float32")] * (is_standard or node.domain == "com.microsoft")
@@ -105,7 +110,7 @@ class NodeRunner:
                 inputs[name], lambda x: np.asarray(x, numpy_dtype(way.width or dtypes[name]))
             )
 
-        is_moved = way.by is By.ONNX and self._node.op_type in MOVING - {"Concat"}
+        is_moved = way.by is By.ONNX and self._node.op_type in MOVING - JOINING
         if is_moved:
             return inputs
         feeds = {}

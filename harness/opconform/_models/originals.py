@@ -47,12 +47,14 @@ class Originals:
     def find(self, weight: Rounded) -> list[Original]:
         """Stops at two that differ."""
         alike = list(self._alike(weight))
-        for name, x in alike:
-            if name == weight.name and _rounds_to(x, weight):
-                return [Original(x, np.zeros(()))]
+        namesakes = [
+            (name, x) for name, x in alike if name == weight.name and _rounds_to(x, weight)
+        ]
         found: list[Original] = []
-        for _, x in alike if weight.values.size >= FEWEST else ():
-            original = next(_multiples(x, weight), None)
+        for _, x in namesakes or (alike if weight.values.size >= FEWEST else ()):
+            # A matrix may have a factor too close to 1 to show, such as a new batch norm's.
+            is_plain = x.size == max(x.shape, default=1) and _rounds_to(x, weight)
+            original = Original(x, np.zeros(())) if is_plain else next(_multiples(x, weight), None)
             if original and not (found and np.array_equal(found[0].values, original.values)):
                 found.append(original)
             if len(found) > 1:
@@ -87,6 +89,6 @@ def _multiples(x: Array, weight: Rounded) -> Iterator[Original]:
             axes = tuple(axis for axis in range(x.ndim) if axis != kept)
             low, high = lows.max(axes, keepdims=True), highs.min(axes, keepdims=True)
             if (low <= high).all():
-                factor = np.where(x.any(axes, keepdims=True), low / 2 + high / 2, 1)
-                spread = np.nan_to_num((high - low) / 2 / factor, posinf=0, neginf=0)
-                yield Original(x * factor, np.abs(spread).clip(max=1))
+                factor = np.where((low <= 1) & (high >= 1), 1, low / 2 + high / 2)
+                spread = np.maximum(high - factor, factor - low) / np.abs(factor)
+                yield Original(x * factor, np.fmin(spread, 1))

@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opconform._backends.onnx.values import as_tensors
 from opconform._spec import FLOATS, Array, Results, widen
 from opconform._verdict import Steps, sketch
 
 from .distance import MASKED, Distance, Runs, distance
-from .evaluator import Evaluator
+from .evaluator import Evaluator, are_equal
 from .graph import reads
 from .lowering import Quantiser
 from .node_kinds import (
@@ -98,7 +99,7 @@ class Walk:
         graph, parts = self._graph, self._parts
         for values in self._values:
             values.update(feeds)
-        parts.is_whole = any((x == x).any() for x in expected.values())
+        parts.is_whole = any((x == x).any() for x in as_tensors(expected).values())
         last_use = {name: index for index, node in enumerate(graph.nodes) for name in reads(node)}
         for index, node in enumerate(graph.nodes):
             for name in self._step(index):
@@ -156,15 +157,16 @@ class Walk:
             return Lineage()
         if node.op_type in RANDOM and self._by_name:
             return Lineage(may_jump=not self._take_as_drawn(name))
+        dtype = self._evaluator.dtypes[name]
         is_in_steps = self._by_name and is_requantising(node.op_type)
-        if not (self._evaluator.dtypes[name] in FLOATS or is_in_steps) or not getattr(
-            value, "size", 0
-        ):
-            return own
+        if not (dtype in FLOATS or is_in_steps) or not getattr(value, "size", 0):
+            stored = self._evaluator.rounded({name: value})
+            is_right = expected is not None and are_equal(stored, {name: expected})
+            return Lineage() if is_right and not own.miss else own
         # A layer that does nothing must not pass for the one before it.
         may_repeat = node.op_type in CONVERTING and not own.miss
         first: tuple[Distance, Array] | None = None
-        clipped, dtype = self._clipping(index), self._evaluator.dtypes[name]
+        clipped = self._clipping(index)
         for key, twin, is_meant in self._candidates(name, may_repeat, value, expected):
             found = distance(self._runs(name, clipped), clipped(twin), dtype)
             if own.miss and found.share <= 1 and found.is_from_the_miss:
@@ -233,10 +235,27 @@ class Walk:
             values[name] = noise.on_stored(taken, dtype) if noise and dtype in FLOATS else taken
         if is_masked.any():  # A row that is all masked follows the mask's number, which may differ.
             self._values[-1][name] = np.where(is_masked, twin, self._values[-1][name])
-        self._values[UNLED][name] = own
+        self._values[UNLED][name] = self._farthest(own, key, taken, found.width)
         self._taken |= {key} if key is not None else set()
         self._parts.count += 1
         self._parts.widest = max(self._parts.widest, found.width)
+
+    def _farthest(self, own: Array, key: int | None, twin: Array, width: float) -> Array:
+        """The tensor itself, or another of the other model's that would have done as its twin."""
+        if self._by_name or key is None or (twin < MASKED).any():
+            return own
+        sketches = self._theirs.sketches
+        gaps = {k: sketches[key].distance(x) for k, x in enumerate(sketches) if k > key}
+        rival = min(gaps, key=gaps.__getitem__, default=key)
+        if gaps.get(rival, np.inf) <= 2 * width * np.linalg.norm(sketches[key].numbers):
+            other = self._theirs.tensor(rival, twin.shape)
+            if (
+                np.linalg.norm(own - twin)
+                < np.linalg.norm(other - twin)
+                <= width * np.linalg.norm(twin)
+            ):
+                return other
+        return own
 
     def _runs(self, name: str, clipped: Callable[[Array], Array]) -> Runs:
         """Runs that share a tensor still share it."""

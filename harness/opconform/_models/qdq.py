@@ -34,7 +34,7 @@ LAYOUTS = {
 CONSTANTS = {ONE: numpy_helper.from_array(np.ones((), np.float32), ONE)}
 
 
-def spelled_out(node: NodeProto, graph: ModelGraph) -> list[NodeProto]:
+def spelled_out(node: NodeProto, graph: ModelGraph, weights: Values) -> list[NodeProto]:
     """The node itself, if it is of another kind."""
     new, inputs = _Nodes(node), [*node.input, *[""] * 9]
     attrs = {x.name: helper.get_attribute_value(x) for x in node.attribute}
@@ -47,8 +47,9 @@ def spelled_out(node: NodeProto, graph: ModelGraph) -> list[NodeProto]:
                 new.add("QuantizeLinear", real, scale, zero)
     elif kind in ("MatMulInteger", "ConvInteger") and _is_cast_at_once(node, graph):
         axes = (-2, -1) if kind == "MatMulInteger" else (1, 0)
-        steps = [new.real((inputs[i], ONE, inputs[i + 2]), axes[i]) for i in (0, 1)]
-        new.add(kind.removesuffix("Integer"), *steps, **attrs)
+        scales = ONE, _scale_of_the_weight(node, graph, weights) or ONE
+        operands = [new.real((inputs[i], scales[i], inputs[i + 2]), axes[i]) for i in (0, 1)]
+        new.add("Div", new.add(kind.removesuffix("Integer"), *operands, **attrs), scales[1])
     elif kind == "MatMulIntegerToFloat":
         a, b = (new.real(inputs[i : i + 6 : 2]) for i in (0, 1))
         new.product(a, b, inputs[6])
@@ -85,6 +86,21 @@ def _is_cast_at_once(node: NodeProto, graph: ModelGraph) -> bool:
     readers = [graph.nodes[i].op_type for i in graph.readers.get(node.output[0], ())]
     is_inner = node.output[0] not in graph.outputs
     return is_inner and set(readers) == {"Cast"} and all(len(x.dims) < 2 for x in zeros)
+
+
+def _scale_of_the_weight(node: NodeProto, graph: ModelGraph, weights: Values) -> str | None:
+    """A stored factor that its sums get later. With it, the weight has the reference's size."""
+    name = node.output[0]
+    for kind in ("Cast", "Mul"):
+        if (index := graph.only_reader(name)) is None or graph.nodes[index].op_type != kind:
+            return None
+        name, factors = graph.nodes[index].output[0], list(graph.nodes[index].input)
+    makers = (graph.nodes[graph.makers[x]] for x in factors if x in graph.makers)
+    factors += [x for maker in makers if maker.op_type == "Mul" for x in maker.input]
+    is_matrix = node.op_type == "MatMulInteger" and node.input[1] in weights
+    shapes = [(), (1,), *([weights[node.input[1]].shape[-1:]] if is_matrix else [])]
+    fitting = (x for x in factors if x in weights and weights[x].shape in shapes)
+    return next((x for x in fitting if weights[x].dtype == np.float32 and weights[x].all()), None)
 
 
 def _rows_of_a_table(node: NodeProto, graph: ModelGraph) -> NodeProto | None:

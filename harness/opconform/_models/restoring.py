@@ -84,7 +84,7 @@ def quantised_layers(graph: ModelGraph) -> Iterator[tuple[int, int | str]]:
         if bias is None or node.op_type not in ("Add", "Conv", "Gemm"):
             continue
         layer: NodeProto | None = node
-        while layer and (layer is node or layer.op_type in (*CONVERTING, "Mul")):
+        while layer and (layer is node or layer.op_type in (*CONVERTING, "Div", "Mul")):
             if has_weights(layer.op_type):
                 break
             first = next((x for x in layer.input if x in graph.data), "")

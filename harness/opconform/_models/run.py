@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opconform._backends.onnx.folder import data_set_files
+from opconform._backends.onnx.interface import fed_values
 from opconform._backends.onnx.whole_model import WholeModel
 from opconform._backends.onnxruntime.adapter import OnnxRuntimeAdapter
 from opconform._backends.onnxruntime.configured import ConfiguredAdapter
@@ -39,7 +40,9 @@ class ModelRun:
     def result(self, backend: Backend) -> Result:
         first, start = self.trial.cases[0], self._start_for(backend)
         model, folder = self.trial.model, weights_folder(self.trial.model)
-        adapter = WholeModel(backend, self.trial.serialised, first.inputs, folder)
+        adapter = WholeModel(
+            backend, self.trial.serialised, first.inputs, folder, fed_values(model)
+        )
         weights = sum(map(size_of, model.graph.initializer))
         with contextlib.ExitStack() as stack:
 

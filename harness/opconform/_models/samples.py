@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from opconform._backends.onnx.interface import DynamicAxes
+from opconform._backends.onnx.values import as_tensors
 from opconform._spec import (
     Array,
     Case,
@@ -57,6 +58,7 @@ def as_case(
     model: str, number: int, inputs: Results, expected: Results, atol: float | None
 ) -> Case:
     """Its dtype is the coarsest among its inputs and outputs."""
+    inputs, expected = as_tensors(inputs), as_tensors(expected)
     floats = [dtype_name(x) for x in (*inputs.values(), *expected.values()) if is_float(x)]
     dtype, name = (
         max(floats, key=unit_roundoff, default="float32"),

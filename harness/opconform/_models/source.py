@@ -47,9 +47,13 @@ class Source:
         """The names of its outputs, if it has any."""
         return self.output_names or self.remote.output_keys(self._ordered(inputs))
 
-    def named_outputs(self, inputs: Results, names: Sequence[str]) -> dict[str, Array]:
-        """By name if it has these names, and otherwise by position."""
+    def named_outputs(
+        self, inputs: Results, names: Sequence[str], sequences: Sequence[str]
+    ) -> dict[str, Any]:
+        """By name if it has these names, and otherwise by position. Some may be `sequences`."""
         outputs = self.outputs(inputs)
+        if self.output_names is None:
+            outputs = arguments.grouped(outputs, names, sequences)
         keys = self.keys(inputs) if len(outputs) > 1 else ()
         if len(keys) == len(outputs) and set(names) <= set(keys):
             return {name: outputs[list(keys).index(name)] for name in names}

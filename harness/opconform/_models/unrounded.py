@@ -45,7 +45,7 @@ class Unrounded(Evaluator):
         self._written, self._originals, self._narrow = written, originals, narrow
         nodes, self._origins = list[NodeProto](), list[int]()
         names = _restorable(written.graph, narrow)
-        for origin, node in _rewritten(written.graph, names):
+        for origin, node in _rewritten(written, names):
             nodes.append(node)
             self._origins.append(origin)
 
@@ -55,11 +55,9 @@ class Unrounded(Evaluator):
         graph = written.graph.with_steps(nodes, renamed(written.graph.stored) | CONSTANTS)
         super().__init__(graph, written.libraries, renamed(written.weights.in_memory))
         self.dtypes |= written.dtypes
-        self.dtypes |= {
-            node.output[0]: "float32"
-            for node in nodes
-            if node.op_type in ("MatMul", "Conv") and node.input[0] not in written.dtypes
-        }
+        for node, origin in zip(nodes, self._origins):
+            if node.op_type == "Div" and written.graph.nodes[origin].op_type.endswith("Integer"):
+                self.dtypes[node.output[0]] = "float32"  # Its sums are no longer whole.
         self._coarse = set(filter(self._is_coarse, range(len(nodes))))
         self._latest: dict[int, Restored] = {}  # All runs need it, one after the other.
         # A converter that has changed a bias may have made up for the rounding of its matrix.
@@ -159,14 +157,14 @@ def _restorable(graph: ModelGraph, narrow: frozenset[str]) -> set[str]:
     } - kept
 
 
-def _rewritten(graph: ModelGraph, restorable: set[str]) -> Iterator[tuple[int, NodeProto]]:
+def _rewritten(evaluator: Evaluator, restorable: set[str]) -> Iterator[tuple[int, NodeProto]]:
     """Each with the position of the node that it stands for."""
-    waiting = set(restorable)
+    graph, waiting = evaluator.graph, set(restorable)
     for origin, written in enumerate(graph.nodes):
         for name in sorted(waiting.intersection(reads(written))):
             waiting.remove(name)
             yield origin, helper.make_node(RESTORE, [name + ROUNDED], [name])
-        yield from ((origin, node) for node in spelled_out(written, graph))
+        yield from ((origin, node) for node in spelled_out(written, graph, evaluator.weights))
 
 
 def _in_steps(node: NodeProto, known: Values, whole: Array) -> Array:

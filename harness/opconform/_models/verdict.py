@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from opconform._backends.onnx.values import as_tensors
 from opconform._process import Raised, WorkerCrash
 from opconform._spec import Case, Precision, Result, Results, Verdict, precision
 from opconform._verdict import MOST_RUNS, Steps
@@ -132,7 +133,7 @@ class ModelVerdict:
             known.select(case)
             model, inner = known.own.showing_its_steps()
             steps = Steps(Path(tempfile.mkdtemp(dir=self.folder)))
-            shown = self.runner().steps(model, case.inputs, inner, steps)
+            shown = self.runner().steps(model, known.feeds(case), inner, steps)
         except (WorkerCrash, Raised):
             return None
         return shown and (shown[0], dict(zip(known.graph(case).outputs, shown[1])))
@@ -156,7 +157,7 @@ class ModelVerdict:
         diagnosis = Diagnosis(
             graph, known.own, known.arithmetic_of(case, declared, False), is_lowered
         )
-        outputs = dict(zip(graph.outputs, known.own.run(list(case.inputs.values()))))
+        outputs = dict(zip(graph.outputs, known.own.run(list(known.feeds(case).values()))))
         if parts and parts.fault:
             arithmetic = known.arithmetic_of(case, declared, is_converted=True)
             return diagnosis.of_the_graph(parts, whose, arithmetic if is_lowered else None)
@@ -170,9 +171,12 @@ class ModelVerdict:
             return Finding(lines, name_of(node), blames_the_graph=True)
         if known.is_foreign and not (parts and parts.is_whole):
             arithmetic = known.arithmetic_of(case, declared, is_converted=True)
-            if known.own.judge(case.stored.results, outputs, arithmetic, is_lowered, MOST_RUNS)[
-                0
-            ].problem:
+            expected, outputs = case.stored.results, as_tensors(outputs)
+            rest = arithmetic, is_lowered, MOST_RUNS
+            if (
+                outputs.keys() != expected.keys()
+                or known.own.judge(expected, outputs, *rest)[0].problem
+            ):
                 return diagnosis.of_the_graph(parts, whose)
         as_run = self._runtimes_parts(case, declared)
         known.select(case)
@@ -191,7 +195,7 @@ class ModelVerdict:
                 f"the largest error is {error:.2g}, the bound {width:.2g} times the outputs' size, "
                 f"and {undecided:.1%} of them are undecided"
             )
-        if judged := [x for parts in self._passed_parts.values() for x in parts]:
+        if judged := [x for parts in self._passed_parts.values() for x in parts if x.count]:
             count, widest = sum(x.count for x in judged), max(x.widest for x in judged)
             result.notes.append(
                 f"{count} parts were judged alone, each within {widest:.2g} times its size"

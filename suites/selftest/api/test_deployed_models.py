@@ -1,5 +1,6 @@
 """Models in 16 bits, quantised, with branches and caches, and with what cannot be judged."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -32,7 +33,7 @@ def layers(old="", new="", dead=None):
     return model(text.replace(old, new), gain=np.ones(32, np.float32), **weights)
 
 
-def lowered(graph, form):
+def lowered(graph, form, **options):
     import onnx
     from onnxruntime import quantization
     from onnxruntime.transformers.float16 import convert_float_to_float16
@@ -47,13 +48,16 @@ def lowered(graph, form):
         return convert_float_to_float16(graph, keep_io_types=True)
     if form == "dynamic":
         # With all 8 bits, ONNX Runtime's sums saturate on a CPU that has no VNNI.
-        quantization.quantize_dynamic(graph, "lowered.onnx", reduce_range=True)
-    elif form == "qdq":
-        quantization.quantize_static(graph, "lowered.onnx", Calibration())
+        quantization.quantize_dynamic(graph, "lowered.onnx", reduce_range=True, **options)
+    elif form in ("qdq", "operators"):
+        if form == "operators":
+            options |= {"quant_format": quantization.QuantFormat.QOperator}
+            options |= {"activation_type": quantization.QuantType.QUInt8, "reduce_range": True}
+        quantization.quantize_static(graph, "lowered.onnx", Calibration(), **options)
     else:
         from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
-        (quantiser := MatMulNBitsQuantizer(graph, block_size=16)).process()
+        (quantiser := MatMulNBitsQuantizer(graph, block_size=16, **options)).process()
         return quantiser.model.model
     return onnx.load("lowered.onnx")
 
@@ -114,18 +118,70 @@ def test_a_fault_that_a_residual_sum_drowns_is_told_from_a_scale_that_is_made_up
     assert [x.node for x in report(1.01, 1).failures] == ["dense"]
 
 
+def drowning(eps):
+    return model(
+        f"""(float[8, 32] x) => (float[8, 32] y) {{
+            [norm] a = LayerNormalization<epsilon = {eps}>(x, gain) b = Tanh(a)
+            c = Softmax(b) y = Add(c, large) }}""",
+        gain=np.ones(32, np.float32),
+        large=np.float32(1000.1),
+    )
+
+
 def test_a_small_fault_that_the_outputs_hide():
-    def graph(eps):
+    (failure,) = opconform.check_model(drowning(1e-3), X, reference=drowning(1e-5)).failures
+    assert failure.node == "norm"
+
+
+def test_a_small_fault_of_a_runtime_that_the_outputs_hide():
+    class Spoils(opconform.OnnxAdapter):
+        def load(self, data):
+            import onnx
+
+            graph = onnx.load_from_string(data)
+            for node in (x for x in graph.graph.node if x.name == "norm"):
+                node.attribute[0].f = 1e-3
+            return opconform.OnnxRuntimeAdapter().load(graph.SerializeToString())
+
+    backends = [opconform.Backend("mine", Spoils(), [])]
+    (failure,) = opconform.check_model(drowning(1e-5), X, backends=backends).failures
+    assert failure.node == "norm" and "the runtime is wrong" in failure.message
+
+
+def test_the_printed_bound_is_what_would_have_passed():
+    """On a CPU this is computed in float32, and so passes before any error is imagined."""
+    graph = model("(float[8, 32] x) => (float[8, 32] y) { y = MatMul(x, w) }", w=X.T @ X)
+    report = opconform.check_model(lowered(graph, "float16"), X)
+    assert 1e-3 < float(re.search(r"the bound (\S+) times", repr(report))[1]) < 2e-2
+
+
+@pytest.mark.parametrize("is_centred", [True, False])
+def test_fused_norms_are_judged_without_the_runtime(is_centred):
+    kind, rest = ("Skip", "shift, bias") if is_centred else ("SkipSimplified", "bias")
+    text = f"""(float[2, 4, 32] x) => (float[2, 4, 32] y, float[2, 4, 32] total) {{
+        a = SimplifiedLayerNormalization<epsilon = 0.1>(x, gain)
+        y, "", "", total = com.microsoft.{kind}LayerNormalization<epsilon = 0.2>(a, x, gain, {rest})
+    }}"""
+    graph = model(text, gain=X[0], shift=X[1], bias=X[2])
+    del graph.opset_import[1:]  # ONNX Runtime's optimiser may leave its domain out.
+    report = opconform.check_model(graph, X.reshape(2, 4, 32))
+    assert report and "not judged" not in repr(report), report
+
+
+def test_a_model_that_draws_random_numbers_is_judged_by_its_parts():
+    def graph(kind):
         return model(
             f"""(float[8, 32] x) => (float[8, 32] y) {{
-                [norm] a = LayerNormalization<epsilon = {eps}>(x, gain) b = Tanh(a)
-                c = Softmax(b) y = Add(c, large) }}""",
-            gain=np.ones(32, np.float32),
-            large=np.float32(1000.1),
+                [draw] r = RandomNormalLike(x) a = Add(x, r) [squash] y = {kind}(a) }}"""
         )
 
-    (failure,) = opconform.check_model(graph(1e-3), X, reference=graph(1e-5)).failures
-    assert failure.node == "norm"
+    for reference in (None, graph("Tanh")):
+        report = opconform.check_model(graph("Tanh"), X, reference=reference)
+        assert report and "draw draws random numbers" in repr(report), report
+    (failure,) = opconform.check_model(graph("Sin"), X, reference=graph("Tanh")).failures
+    assert failure.node == "squash"
+    report = opconform.check_model(graph("Tanh"), X, expected=np.tanh(X))
+    assert [x.status for x in report.results] == ["inconclusive"]
 
 
 def test_a_stray_cast_is_named_and_can_be_allowed():
@@ -150,8 +206,8 @@ def test_a_node_that_only_the_runtime_has_is_not_judged_against_itself():
     "text",
     [
         "(float[8, 32] x) => (float[8, 32] y) { y = acme.Plugin(x) }",
-        "(float[8, 32] x) => (string[8, 32] y) { y = Cast<to = 8>(x) }",
-        "(float[8, 32] x) => (seq(float) y) { y = SequenceConstruct(x) }",
+        "(float[8, 32] x) => (optional(float[8, 32]) y) { y = Optional(x) }",
+        "(float[8, 32] x) => (seq(map(int64, float)) y) { y = acme.ZipMap(x) }",
     ],
 )
 def test_what_cannot_be_judged_is_unsupported(text):

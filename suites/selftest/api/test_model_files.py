@@ -114,6 +114,13 @@ def test_a_nearest_pixel_at_a_tie_may_be_either(ends, size):
     assert (report := opconform.check_model(node_of_ours(node, [[1, 8, *size]]), IMAGE)), report
 
 
+def test_a_runtimes_fault_in_a_model_that_draws_random_numbers():
+    text = """(float[8, 32] x) => (float[8, 32] y) {
+        r = RandomUniform<shape = [32]>() a = Add(x, r) [squash] y = Tanh(a) }"""
+    backends = [opconform.Backend("mine", Spoils("Tanh", "Atan"), [])]
+    assert opconform.check_model(model(text), X, backends=backends).failures[0].node == "squash"
+
+
 def saved(graph, name):
     Path(name).parent.mkdir(exist_ok=True)
     location = Path(name).name + "_data"

@@ -1,5 +1,7 @@
 """ONNX test folders, the layout that ONNX's own test runners read."""
 
+from typing import Any
+
 import onnx
 from onnx import numpy_helper
 
@@ -33,9 +35,14 @@ def onnx_folder(call: object, judge: Judge, case: Case, static: bool) -> dict[st
 
 def data_set_files(number: int, inputs: Results, outputs: Results) -> dict[str, bytes]:
     return {
-        f"test_data_set_{number}/{kind}_{position}.pb": (
-            numpy_helper.from_array(array, name).SerializeToString()
-        )
+        f"test_data_set_{number}/{kind}_{position}.pb": _serialised(name, array)
         for kind, arrays in (("input", inputs), ("output", outputs))
         for position, (name, array) in enumerate(arrays.items())
     }
+
+
+def _serialised(name: str, value: Any) -> bytes:
+    if isinstance(value, list):
+        sequence = numpy_helper.from_list(value, name, onnx.SequenceProto.TENSOR)
+        return bytes(sequence.SerializeToString())
+    return bytes(numpy_helper.from_array(value, name).SerializeToString())

@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import onnx
 
 from opconform._spec import Array
+
+from .values import is_sequence, tensor_type
 
 DynamicAxes = Mapping[str, Mapping[int, str]]
 
@@ -25,9 +28,13 @@ def numbered_axes(name: str, axes: Sequence[int]) -> dict[int, str]:
     return {axis: f"{name}_{axis}" for axis in axes}
 
 
-def fed_inputs(model: onnx.ModelProto) -> list[str]:
+def fed_values(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
     initializers = {tensor.name for tensor in model.graph.initializer}
-    return [value.name for value in model.graph.input if value.name not in initializers]
+    return [value for value in model.graph.input if value.name not in initializers]
+
+
+def fed_inputs(model: onnx.ModelProto) -> list[str]:
+    return [value.name for value in fed_values(model)]
 
 
 def checker_problem(model: onnx.ModelProto) -> str | None:
@@ -62,21 +69,23 @@ def interface_problem(model: onnx.ModelProto, wanted: Interface) -> str | None:
     return None
 
 
-def input_problem(model: onnx.ModelProto, feeds: Mapping[str, Array]) -> str | None:
-    """Why these tensors do not fit the inputs of their names."""
+def input_problem(model: onnx.ModelProto, feeds: Mapping[str, Any]) -> str | None:
+    """Why these values do not fit the inputs of their names."""
     for value in (value for value in model.graph.input if value.name in feeds):
-        fed, code = feeds[value.name], value.type.tensor_type.elem_type
-        if code and fed.dtype != (dtype := onnx.helper.tensor_dtype_to_np_dtype(code)):
-            return f"the model takes {value.name} as {dtype}, and not as {fed.dtype}"
-        if not _fits(fed, shape := declared_shape(value)):
-            return f"the model takes {value.name} as {shape}, and not as {list(fed.shape)}"
+        given, code = feeds[value.name], tensor_type(value).elem_type
+        for fed in given if is_sequence(value) else [given]:
+            if code and fed.dtype != (dtype := onnx.helper.tensor_dtype_to_np_dtype(code)):
+                wanted, had = ("strings" if x.kind == "O" else x for x in (dtype, fed.dtype))
+                return f"the model takes {value.name} as {wanted}, and not as {had}"
+            if not _fits(fed, shape := declared_shape(value)):
+                return f"the model takes {value.name} as {shape}, and not as {list(fed.shape)}"
     return None
 
 
-def shape_problem(model: onnx.ModelProto, outputs: Sequence[Array]) -> str | None:
+def shape_problem(model: onnx.ModelProto, outputs: Sequence[Any]) -> str | None:
     """ONNX Runtime only warns of an output that is not as declared. Other runtimes rely on it."""
     for value, output in zip(model.graph.output, outputs):
-        if not _fits(output, shape := declared_shape(value)):
+        if not (is_sequence(value) or _fits(output, shape := declared_shape(value))):
             return f"the model declares {value.name} as {shape}, but it is {list(output.shape)}"
     return None
 
@@ -90,7 +99,7 @@ def _fits(tensor: Array, shape: Sequence[int | str] | None) -> bool:
 
 def declared_shape(value: onnx.ValueInfoProto) -> list[int | str] | None:
     """A dynamic axis has its label, which may be empty. Some tools write -1 for one."""
-    tensor = value.type.tensor_type
+    tensor = tensor_type(value)
     if not tensor.HasField("shape"):
         return None
     axes = tensor.shape.dim

@@ -10,6 +10,7 @@ from onnx import ModelProto, NodeProto, ValueInfoProto, helper
 from opconform._spec import is_float
 
 from .fast_nodes import FAST_NODES
+from .values import described
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 
@@ -27,17 +28,10 @@ def each_float(value: Any, change: Any) -> Any:
 
 def alone(node: NodeProto, opsets: Any, feeds: Mapping[str, Any]) -> ModelProto:
     """A model of this node, for inputs of these dtypes and of any shapes."""
-    inputs = [_of_any_shape(name, value) for name, value in feeds.items()]
+    inputs = [described(name, value, has_shape=False) for name, value in feeds.items()]
     outputs = [ValueInfoProto(name=name) for name in node.output if name]
     graph = helper.make_graph([node], "node", inputs, outputs)
     return helper.make_model(graph, opset_imports=opsets, ir_version=10)
-
-
-def _of_any_shape(name: str, value: Any) -> ValueInfoProto:
-    if isinstance(value, list):
-        code = helper.np_dtype_to_tensor_dtype(value[0].dtype if value else np.dtype("float32"))
-        return helper.make_tensor_sequence_value_info(name, code, None)
-    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), None)
 
 
 class StandardNode:

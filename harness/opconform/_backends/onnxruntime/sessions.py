@@ -102,6 +102,9 @@ def _binding(session: Any, feeds: Mapping[str, Array]) -> Any:
 
 
 def run(session: Any, feeds: Mapping[str, Array]) -> list[Array]:
+    types = {x.type for x in (*session.get_inputs(), *session.get_outputs())}
+    if any("string" in x or "seq(" in x for x in types):  # These cannot be bound by address.
+        return list(session.run(None, feeds))
     feeds = {name: np.asarray(tensor, order="C") for name, tensor in feeds.items()}
     binding = _binding(session, feeds)
     for output in session.get_outputs():

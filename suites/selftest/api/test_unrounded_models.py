@@ -1,0 +1,154 @@
+"""Changes that are smaller than a model's roundings, and converters that must not be blamed."""
+
+import numpy as np
+import onnx
+import pytest
+
+import opconform
+from api.test_deployed_models import X, lowered, model
+
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
+RNG = np.random.default_rng(3)
+WEIGHTS = {
+    name: RNG.standard_normal(shape, np.float32) / 6
+    for name, shape in {"up": (32, 64), "bias": 64, "down": (64, 32), "gain": 32}.items()
+}
+BLOCK = """(float[8, 32] x) => (float[8, 32] y) {
+    [widen] a = MatMul(x, up) [shift] b = Add(a, bias) [gate] c = Gelu<approximate = "none">(b)
+    [narrow] d = MatMul(c, down) e = Add(d, x)
+    [norm] f = LayerNormalization<epsilon = 1e-5>(e, gain) y = Tanh(f) }"""
+FORMS = {
+    "float16": ("float16", {}),
+    "dynamic": ("dynamic", {}),
+    "dynamic by channel": ("dynamic", {"per_channel": True}),
+    "qdq": ("qdq", {}),
+    "qdq by channel": ("qdq", {"per_channel": True, "reduce_range": True}),
+    "operators": ("operators", {}),
+    "int4": ("int4", {"is_symmetric": True}),
+}
+
+
+def block(old="", new="", **weights):
+    return model(BLOCK.replace(old, new), 20, **WEIGHTS | weights)
+
+
+CHANGES = {
+    "narrow": lambda: block(down=WEIGHTS["down"] * np.float32(1.02)),
+    "gate": lambda: block('"none"', '"tanh"'),
+    "norm": lambda: block("1e-5", "1e-3"),
+}
+
+
+def converted(graph, form):
+    return lowered(graph, FORMS[form][0], **FORMS[form][1])
+
+
+def with_weight(graph, name, change):
+    (tensor,) = (x for x in graph.graph.initializer if x.name == name)
+    values = onnx.numpy_helper.to_array(tensor)
+    tensor.CopyFrom(onnx.numpy_helper.from_array(change(values).astype(values.dtype), name))
+    return graph
+
+
+def named(graph, reference=None, **keywords):
+    report = opconform.check_model(graph, X, reference=reference or block(), **keywords)
+    assert report or report.failures, report
+    return [failure.node.partition("_")[0] for failure in report.failures]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_change_below_the_roundings_is_named(form):
+    assert named(converted(block(), form)) == []
+    for node, changed in CHANGES.items():
+        assert named(converted(changed(), form)) == [node]
+
+
+@pytest.mark.parametrize("form", ["float16", "dynamic"])
+def test_against_a_module_whose_weights_are_transposed(form):
+    import torch
+    from torch import nn
+
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.up, self.down = nn.Linear(32, 64), nn.Linear(64, 32, bias=False)
+            self.norm = nn.LayerNorm(32, bias=False)
+            for x, name in zip(self.parameters(), WEIGHTS, strict=True):
+                x.data = torch.tensor(WEIGHTS[name].T.copy())
+
+        def forward(self, x):
+            return self.norm(self.down(nn.functional.gelu(self.up(x))) + x).tanh()
+
+    assert named(converted(block(), form), Block()) == []
+    for node, changed in CHANGES.items():
+        assert named(converted(changed(), form), Block()) == [node]
+
+
+def test_such_a_change_can_be_allowed_and_is_not_saved_as_a_case_that_would_pass():
+    graph = converted(CHANGES["gate"](), "float16")
+    (failure,) = opconform.check_model(graph, X, reference=block()).failures
+    assert "smaller than this part's roundings" in failure.message
+    assert "opconform replay" not in failure.message
+    assert named(graph, arithmetic="16bit_throughout") == []
+
+
+def test_weights_that_were_not_rounded_to_the_nearest_step_pass():
+    def rounded_otherwise(steps):
+        return steps + np.sign(-steps) * (RNG.random(steps.shape) < 0.1)
+
+    graph = with_weight(converted(block(), "dynamic"), "down_quantized", rounded_otherwise)
+    assert named(graph) == []
+
+
+def test_a_bias_that_makes_up_for_the_rounding_of_its_matrix_passes():
+    graph = converted(block(), "dynamic")
+    stored = {x.name: onnx.numpy_helper.to_array(x) for x in graph.graph.initializer}
+    drift = (X @ (stored["up_quantized"] * stored["up_scale"] - WEIGHTS["up"])).mean(0)
+    assert named(with_weight(graph, "bias", lambda bias: bias - drift)) == []
+    assert named(with_weight(graph, "bias", lambda bias: bias + 0.3)) == ["shift"]
+
+
+def test_a_reference_that_is_quantised_itself():
+    assert named(converted(block(), "qdq"), converted(block(), "qdq")) == []
+
+
+@pytest.mark.parametrize("form", ["dynamic by channel", "qdq by channel", "int4"])
+def test_a_channel_of_zeros_is_no_rounding(form):
+    assert named(converted(block(up=WEIGHTS["up"] * (np.arange(64) != 5)), form)) == ["widen"]
+
+
+def test_a_scale_that_leaves_nothing_is_no_rounding():
+    wide = with_weight(converted(block(), "qdq"), "c_scale", lambda scale: scale * 1000)
+    assert named(wide)
+
+
+def test_a_quantiser_with_the_range_of_the_relu_after_it_clips_nothing():
+    def graph():
+        text = "{ a = MatMul(x, up) b = Add(a, low) y = Relu(b) }"
+        ends = "(float[8, 32] x) => (float[8, 64] y) "
+        return model(ends + text, up=WEIGHTS["up"], low=WEIGHTS["bias"] - 2)
+
+    symmetric = lowered(graph(), "qdq", extra_options={"ActivationSymmetric": True})
+    assert named(symmetric, graph()) == []
+
+
+def test_a_row_that_is_all_masked_follows_no_ones_number():
+    text = """(float[8, 32] x) => (float[8, 32] y) {
+        a = Add(x, mask) b = Softmax(a) y = Mul(b, keep) }"""
+    keep = np.tri(8, 32, -1, np.float32)
+    graph = model(text, mask=(1 - keep) * np.finfo(np.float32).min, keep=keep)
+    assert named(lowered(graph, "float16"), graph) == []
+
+
+@pytest.mark.parametrize("form", ["float16", "qdq"])
+@pytest.mark.parametrize("eps", [1e-5, 1e-3])
+def test_a_folded_factor_that_is_too_close_to_1_to_show(form, eps):
+    import torch
+    from torch import nn
+
+    linear = nn.Linear(32, 4, bias=False)
+    linear.weight.data = torch.tensor(WEIGHTS["up"][:, :4].T.copy())
+    module = nn.Sequential(linear, nn.BatchNorm1d(4, eps), nn.ReLU(), nn.Tanh())
+    text = "(float[8, 32] x) => (float[8, 4] y) { a = MatMul(x, w) b = Relu(a) y = Tanh(b) }"
+    folded = model(text, w=WEIGHTS["up"][:, :4] / np.float32((1 + eps) ** 0.5))
+    assert named(lowered(folded, form), module) == []
