@@ -26,6 +26,7 @@ from opconform._models.evidence import Evidence
 from opconform._models.run import ModelRun
 from opconform._models.samples import Samples, as_case
 from opconform._models.source import CannotJudge, Source, graph_source, torch_source, what_happened
+from opconform._models.weights import OnnxFile
 from opconform._process import Raised, Start, WorkerCrash, keep_cuda_unstarted
 from opconform._run.failures import describe_failure, save_files
 from opconform._run.settings import SURROUNDINGS, Surroundings
@@ -78,7 +79,8 @@ def check_model(
     chosen = arguments.read_backends(
         backends, arguments.listed(libraries), providers, session_options, arithmetic
     )
-    given = None if callable(model) else arguments.read_model(model)
+    file = None if callable(model) else arguments.read_model(model)
+    given, weights_folder = file or (None, None)
     name = given.graph.name if given else getattr(model, "__name__", type(model).__name__)
     name = Path(model).name if isinstance(model, str | os.PathLike) else name
     surroundings = SURROUNDINGS.get() or Surroundings()
@@ -110,14 +112,13 @@ def check_model(
             if callable(code):
                 source = torch_source(code, inputs, list(feeds), label, start, arithmetic)
             else:
-                graph = arguments.read_model(code)
-                source = graph_source(
-                    graph, feeds, _libraries(graph, chosen), label, start.on_the_cpu
-                )
+                read = code if isinstance(code, OnnxFile) else arguments.read_model(code)
+                paths = _libraries(read.model, chosen)
+                source = graph_source(read, feeds, paths, label, start.on_the_cpu)
             stack.callback(source.remote.close)
             return source
 
-        tested = source_of(given or model, "the model")
+        tested = source_of(file or model, "the model")
         source = tested if reference is None else source_of(reference, "the reference")
         names = _output_names(output_names, expected, tested, feeds)
         sequences = arguments.sequences_of(given)
@@ -158,7 +159,11 @@ def check_model(
             for number, (x, y) in enumerate(samples.pairs)
         ]
         trial = ModelCheck(
-            exported, cases, Path(folder) if folder else None, surroundings.failure_folder
+            exported,
+            weights_folder,
+            cases,
+            Path(folder) if folder else None,
+            surroundings.failure_folder,
         )
         if problem:
             result = Result(name, "onnx" if given else exporter, cases[0].dtype, trial.check.name)

@@ -17,7 +17,7 @@ from .report import Report
 
 def _check_samples(file: Path, paths: Sequence[Path], **keywords: Any) -> Iterator[Report]:
     """A reference takes the place of the outputs that a sample has."""
-    model = read_model(file, weights=False)
+    model = read_model(file, weights=False).model
     samples = (sample for path in paths for sample in read_samples(path, model))
     for inputs, expected in [Sample({})] if why_not_judged(model) else list(samples):
         expected = expected if keywords.get("reference") is None else None

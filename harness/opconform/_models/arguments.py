@@ -35,33 +35,31 @@ from opconform._spec.dtypes import ONNX_DTYPES
 from opconform._spec.errors import UsageError, describe_error, require_known
 from opconform._spec.limits import FILE_BYTES, TENSOR_ELEMENTS
 
-from .weights import forget_folder, load_external_data, size_of
+from .weights import OnnxFile, load_external_data, size_of
 
 
-def read_model(model: Any, weights: bool = True) -> onnx.ModelProto:
+def read_model(model: Any, weights: bool = True) -> OnnxFile:
     if not isinstance(model, onnx.ModelProto | bytes | str | os.PathLike):
         raise UsageError(f"the model must be a module, a function or an ONNX model, not {model!r}")
     try:
-        if isinstance(model, bytes):
-            model = forget_folder(onnx.load_from_string(model))
-        elif not isinstance(model, onnx.ModelProto):
-            model = _from_file(Path(model), weights)
+        if isinstance(model, str | os.PathLike):
+            found = _from_file(Path(model), weights)
+        else:
+            found = OnnxFile(onnx.load_from_string(model) if isinstance(model, bytes) else model)
     except (OSError, DecodeError, ValueError, onnx.checker.ValidationError) as error:
         cause = error if isinstance(error, UsageError) else describe_error(error)
         raise UsageError(f"cannot read the ONNX model: {cause}") from error
-    if not model.graph.output:
+    if not found.model.graph.output:
         raise UsageError("cannot read the ONNX model: it has no graph with outputs")
-    _require_small(model)
-    return model
+    _require_small(found.model)
+    return found
 
 
-def _from_file(path: Path, weights: bool) -> onnx.ModelProto:
+def _from_file(path: Path, weights: bool) -> OnnxFile:
     FILE_BYTES.enforce(path.stat().st_size, "the file")
-    model = forget_folder(onnx.load(path, format="protobuf", load_external_data=False))
+    model = onnx.load(path, format="protobuf", load_external_data=False)
     _require_small(model)
-    if weights:
-        load_external_data(model, path)
-    return model
+    return OnnxFile(model, load_external_data(model, path) if weights else None)
 
 
 def _require_small(model: onnx.ModelProto) -> None:

@@ -16,8 +16,6 @@ from opconform._files import SUFFIX
 from opconform._run.checks import Check, Repro
 from opconform._spec import Case, Results
 
-from .weights import weights_folder
-
 PATIENCE = 15  # A whole model gets this many times the time limit of an operator's case.
 MARKER = ".artefacts"  # In a folder whose files a later run may replace.
 
@@ -27,6 +25,7 @@ class ModelCheck:
     """An ONNX model, its cases, and what each backend has returned for them so far."""
 
     model: onnx.ModelProto
+    weights_folder: Path | None
     cases: Sequence[Case]
     folder: Path | None  # Without one, each failure gets its own in the failure folder.
     failure_folder: Path
@@ -54,7 +53,7 @@ class ModelCheck:
 
     def artefacts(self) -> dict[str, bytes]:
         """A model whose weights stayed on disk is too large to copy."""
-        data = b"" if weights_folder(self.model) else self.serialised
+        data = b"" if self.weights_folder else self.serialised
         files = {"model.onnx": data} if data else {}
         for case in self.cases:
             assert case.stored is not None

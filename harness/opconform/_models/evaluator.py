@@ -16,10 +16,10 @@ from opconform._verdict.neighbours import magnitude
 
 from .graph import ModelGraph, Values, reads, writes
 from .lowering import Quantiser
-from .node_kinds import CONVERTING, MOVING, QUANTISED_INPUTS, QUANTISERS, STEPWISE
+from .node_kinds import CONVERTING, MOVING, QUANTISED_INPUTS, QUANTISERS, STEPWISE, is_requantising
 from .node_runner import AS_WRITTEN, By, NodeRunner
 from .noise import Noise
-from .weights import Weights, weights_folder
+from .weights import Weights
 
 # It is shown each node's position and results, and may give others in their place.
 Watcher = Callable[[int, dict[str, Any]], Values | None]
@@ -28,10 +28,9 @@ Watcher = Callable[[int, dict[str, Any]], Values | None]
 class Evaluator:
     """Runs a whole graph, or some of its nodes."""
 
-    def __init__(self, graph: ModelGraph, libraries: Sequence[Path], weights: Values) -> None:
-        """`weights` are those that have been read already."""
+    def __init__(self, graph: ModelGraph, libraries: Sequence[Path], weights: Weights) -> None:
         self.graph, self.libraries = graph, libraries
-        self.weights = Weights(graph.stored, weights_folder(graph.model), weights)
+        self.weights = weights
         self.dtypes = {name: dtype_name(x) for name, x in self.weights.items()} | graph.dtypes
         self._runners = [
             NodeRunner(node, graph.opsets, libraries, index in graph.sizing)
@@ -135,11 +134,11 @@ class Evaluator:
             return x
         return widen(self.step(index, {y: known[y] for y in reads(node)}, None)[name])
 
-    def decides(self, index: int) -> bool:
+    def decides(self, index: int, outputs: Sequence[str]) -> bool:
         """Whether the node's result may jump when its data move a little. Known after a run."""
         node = self.graph.nodes[index]
-        if node.op_type in QUANTISERS and {*node.output}.isdisjoint(self.graph.outputs):
-            return False  # Its steps are noise.
+        if node.op_type in QUANTISERS or is_requantising(node.op_type):
+            return node.output[0] in outputs  # Further on, its steps are noise.
         if node.op_type == "IsNaN":
             return False  # No rounding turns it. torch exports one after each attention's softmax.
         takes_floats = any(self.dtypes.get(x) in FLOATS for x in self.graph.data & {*reads(node)})

@@ -135,7 +135,8 @@ class ModelGraph:
         """The first loop, or If whose branches can stand here with no name used twice."""
         used = {name for node in self.nodes for name in node.output}
         for node in self.nodes:
-            if node.op_type in LOOPS and writes(node)[0] not in self._left_closed:
+            is_old = node.op_type == "Scan" and standard_opset(self.opsets) < 9  # It had a batch.
+            if node.op_type in LOOPS and not is_old and writes(node)[0] not in self._left_closed:
                 return node
             if node.op_type == "If":
                 inner = {y for x in _branches(node).values() for n in x.node for y in writes(n)}

@@ -15,7 +15,7 @@ from opconform._spec.dtypes import FLOATS, ONNX_CODES
 from opconform._verdict import Steps
 
 from .evaluator import Evaluator, are_equal
-from .graph import ModelGraph, Values, reads, writes
+from .graph import ModelGraph, Values, name_of, reads, writes
 from .judging import PartRuns, judge
 from .loops import COUNTER, counting, stated_iterations
 from .lowering import is_quantised
@@ -25,6 +25,7 @@ from .noise import Arithmetic
 from .originals import Originals
 from .parts import Parts, Walk
 from .unrounded import Unrounded
+from .weights import OnnxFile, Weights
 
 LARGEST_SHOWN = 2**22  # In elements: of the tensors inside a model that a backend is asked for.
 
@@ -43,14 +44,17 @@ class GraphReference:
     Its methods are called in a worker. They work on the inputs that it was last given.
     """
 
-    def __init__(self, model: onnx.ModelProto, libraries: Sequence[Path]) -> None:
-        self._model, self._libraries = model, libraries
+    def __init__(self, file: OnnxFile, libraries: Sequence[Path]) -> None:
+        (self._model, self._folder), self._libraries = file, libraries
         self._weights: Values = {}
         self._evaluator_for = functools.cache(self._new_evaluator)
         self._feeds: Results | None = None
 
     def _new_evaluator(self, taken: tuple[int, ...]) -> Evaluator:
-        evaluator = Evaluator(ModelGraph(self._model, taken), self._libraries, self._weights)
+        graph = ModelGraph(self._model, taken)
+        evaluator = Evaluator(
+            graph, self._libraries, Weights(graph.stored, self._folder, self._weights)
+        )
         # Only the outer graph's, since two branches may use one name.
         self._weights = self._weights or evaluator.weights.in_memory
         return evaluator
@@ -102,6 +106,15 @@ class GraphReference:
     def clipping(self) -> dict[int, float]:
         assert self._whole.exact
         return self._whole.clipping
+
+    def training_node(self) -> str | None:
+        """The first Dropout that drops anything."""
+        for node in self._graph.nodes:
+            if node.op_type == "Dropout" and any(node.input[2:]):
+                settings = self._values(list(filter(None, node.input[1:])))
+                if all(settings.values()):  # Its ratio and its training mode.
+                    return name_of(node)
+        return None
 
     def random_node(self) -> str | None:
         return self._whole.random_node

@@ -43,7 +43,7 @@ class PartRuns:
     def __init__(
         self, evaluator: Evaluator, part: Sequence[int], feeds: Values, outputs: Sequence[str]
     ) -> None:
-        self._evaluator, self._part, self._feeds = evaluator, part, feeds
+        self._evaluator, self._part, self._feeds, self._outputs = evaluator, part, feeds, outputs
         self._run = functools.partial(evaluator.run, part, feeds, outputs)
         self._decisions: dict[int, Values] = {}
         self.clipping: dict[int, float] = {}  # By quantiser: the share of its input that is cut.
@@ -95,7 +95,7 @@ class PartRuns:
         return bool(self.exact and self._decisions)
 
     def _keep_decision(self, kept: dict[int, Values], index: int, results: Values) -> None:
-        if self._evaluator.decides(index):
+        if self._evaluator.decides(index, self._outputs):
             kept[index] = results
 
     def _noisy(self, number: int, arithmetic: Arithmetic) -> Values | None:

@@ -15,16 +15,14 @@ MOVING = _names("""
 CONVERTING = MOVING | _names("Cast CastLike DequantizeLinear DynamicQuantizeLinear QuantizeLinear")
 ELEMENTWISE = _names("Add Div Mul Sub")
 # These are one step, which rounds its result at most.
-SIMPLE = (
-    CONVERTING
-    | ELEMENTWISE
-    | _names("""
-    Abs Acos Acosh ArgMax ArgMin Asin Asinh Atan Atanh Ceil Clip Cosh Equal Exp Floor
-    GlobalMaxPool Greater GreaterOrEqual IsInf IsNaN LeakyRelu Less LessOrEqual Log Max MaxPool Min
-    Mod Neg NonZero PRelu Pad Pow Reciprocal ReduceMax ReduceMin Relu Round ScatterElements
-    ScatterND Sign Sinh Sqrt Tan TopK Trilu Where
+SIMPLE = (CONVERTING | ELEMENTWISE) | _names("""
+    Abs Acos Acosh ArgMax ArgMin Asin Asinh Atan Atanh Ceil Clip Constant ConstantOfShape Cosh Equal
+    Exp EyeLike Floor GlobalMaxPool Greater GreaterOrEqual Hardmax IsInf IsNaN LeakyRelu Less
+    LessOrEqual Log Max MaxPool Min Mod Neg NonZero OneHot PRelu Pad Pow Reciprocal ReduceMax
+    ReduceMin Relu ReverseSequence Round ScatterElements ScatterND Sign Sinh Sqrt Tan TopK Trilu
+    Unique Where
 """)
-)
+COUNTING = _names("CumSum Range ReduceSum")  # So are these, on small whole numbers.
 # These are one step too: sums of products.
 PRODUCTS = _names("Conv ConvTranspose FusedConv FusedGemm FusedMatMul Gemm MatMul")
 # These are off by a rounding of 1, as their textbook forms are near 0; the gated ones, of x.

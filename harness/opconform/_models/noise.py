@@ -18,11 +18,13 @@ from opconform._verdict.steps import Call, Kind, LiveRun
 from .graph import Values, writes
 from .node_kinds import (
     BOUNDED,
+    COUNTING,
     ELEMENTWISE,
     GATED,
     MOVING,
     PRODUCTS,
     QUANTISED_INPUTS,
+    QUANTISERS,
     SELF_QUANTISING,
     SIMPLE,
 )
@@ -86,14 +88,16 @@ class Noise:
         run, kind = self._run(dtype), node.op_type
         if kind in MOVING:
             return evaluate(inputs, None)
-        if kind in SIMPLE:
-            return [
-                each_float(x, lambda x: self._if_inexact(x, dtype)) for x in evaluate(inputs, None)
-            ]
+        is_count = kind in COUNTING and all(_are_counts(x, run) for x in inputs.values())
+        if kind in SIMPLE - QUANTISERS or is_count:
+            results = evaluate(inputs, None)
+            return [each_float(x, lambda x: self._if_inexact(x, dtype)) for x in results]
         inputs = {
             name: each_float(x, lambda x: np.asarray(run.input(widen(x)))) if name in data else x
             for name, x in inputs.items()
         }
+        if kind in QUANTISERS:
+            return evaluate(inputs, None)
         if kind in PRODUCTS:
             return self._of_products(node, evaluate, inputs, run)
         if kind in BOUNDED | GATED:
@@ -176,3 +180,9 @@ class Noise:
 
     def _half_steps(self, shape: Sequence[int]) -> Array:
         return np.asarray(self.rng.random(shape, np.float32) - 0.5)
+
+
+def _are_counts(x: Array, run: LiveRun) -> bool:
+    """Whether any sum of them is exact, as that of a mask is."""
+    sizes = np.abs(widen(x))
+    return bool((sizes % 1 == 0).all() and sizes.sum() * run.precision.sum_roundoff < 1)

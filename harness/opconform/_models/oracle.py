@@ -13,11 +13,7 @@ class Model(Operator):
     """A whole model as an operator. Each of its cases stores the outputs that are expected."""
 
     verdict: Callable[[Case, Results, Precision, int], Verdict]
-    weight_bytes: int
-
-    @property
-    def _weight_bytes(self) -> int:
-        return self.weight_bytes
+    _weight_bytes: int
 
     def __post_init__(self) -> None:
         """Its names and dtypes are whatever ONNX allows, so none is refused."""

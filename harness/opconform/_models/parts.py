@@ -145,7 +145,7 @@ class Walk:
             min(misses, key=lambda miss: max(miss.nodes), default=None),
             max((x.misses for x in before), default=0),
             node.op_type not in SIMPLE or any(x.has_sum for x in before),
-            self._evaluator.decides(index) or any(x.may_jump for x in before),
+            self._evaluator.decides(index, self._graph.outputs) or any(x.may_jump for x in before),
             node.op_type in QUANTISED_INPUTS or any(x.is_quantised for x in before),
         )
         if (

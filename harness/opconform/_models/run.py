@@ -25,7 +25,7 @@ from .evidence import Evidence
 from .oracle import Model, ModelOracle
 from .remote import Remote
 from .verdict import ModelVerdict
-from .weights import size_of, weights_folder
+from .weights import size_of
 
 
 @dataclass
@@ -39,7 +39,7 @@ class ModelRun:
 
     def result(self, backend: Backend) -> Result:
         first, start = self.trial.cases[0], self._start_for(backend)
-        model, folder = self.trial.model, weights_folder(self.trial.model)
+        model, folder = self.trial.model, self.trial.weights_folder
         adapter = WholeModel(
             backend, self.trial.serialised, first.inputs, folder, fed_values(model)
         )
@@ -64,7 +64,7 @@ class ModelRun:
                     reference=dict,
                     generator=dict,
                     verdict=judge,
-                    weight_bytes=weights,
+                    _weight_bytes=weights,
                 ),
                 whole := Backend(backend.name, adapter, ["model"]),
                 Implementation("model", op.name, None),

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import onnx
-
 from opconform._backends.onnx.interface import fed_inputs
 from opconform._process import Raised, Start, WorkerCrash
 from opconform._spec import Array, Results, UsageError
@@ -16,6 +14,7 @@ from . import arguments
 from .graph_reference import GraphReference
 from .node_runner import UnknownNode
 from .remote import Remote
+from .weights import OnnxFile
 
 
 class CannotJudge(UsageError):
@@ -88,18 +87,18 @@ def torch_source(
 
 
 def graph_source(
-    model: onnx.ModelProto,
+    file: OnnxFile,
     feeds: Results,
     libraries: Sequence[Path],
     label: str,
     start: Start,
 ) -> Source:
-    own = fed_inputs(model)
+    own = fed_inputs(file.model)
     if len(own) != len(feeds):
         raise UsageError(f"{label} takes {own}, and not {list(feeds)}")
     order = [list(feeds).index(name) for name in own] if set(own) == set(feeds) else None
-    remote = Remote(GraphReference(model, tuple(libraries)), start)
-    outputs = [value.name for value in model.graph.output]
+    remote = Remote(GraphReference(file, tuple(libraries)), start)
+    outputs = [value.name for value in file.model.graph.output]
     return Source(remote, f"evaluated node by node, {label}", order, outputs)
 
 

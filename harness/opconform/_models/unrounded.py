@@ -23,6 +23,7 @@ from .originals import FEWEST, Originals
 from .parts import Miss, Parts
 from .qdq import CONSTANTS, UNPACK, spelled_out, unpacked
 from .restoring import RESTORE, Restored, as_rounded, exactly, quantised_layers, restored
+from .weights import Weights
 
 ROUNDED = "/rounded"  # Ends the name of a stored weight that a Restore stands for.
 # The weights of these set sizes or steps, and must stay as they are.
@@ -53,7 +54,8 @@ class Unrounded(Evaluator):
             return {name + ROUNDED * (name in names): x for name, x in weights.items()}
 
         graph = written.graph.with_steps(nodes, renamed(written.graph.stored) | CONSTANTS)
-        super().__init__(graph, written.libraries, renamed(written.weights.in_memory))
+        weights = Weights(graph.stored, written.weights.folder, renamed(written.weights.in_memory))
+        super().__init__(graph, written.libraries, weights)
         self.dtypes |= written.dtypes
         for node, origin in zip(nodes, self._origins):
             if node.op_type == "Div" and written.graph.nodes[origin].op_type.endswith("Integer"):

@@ -62,6 +62,9 @@ class ModelVerdict:
         known, own = self.evidence, self.evidence.own
         lowerings = known.lowerings(case)
         known.select(case)
+        if dropout := own.training_node():
+            gap = f"{dropout} drops values at random: export the model in evaluation mode"
+            return Verdict(discriminating=False, gaps=(gap,))
         if (random := own.random_node()) and known.is_foreign and not known.has_other_graph:
             gap = f"{random} draws random numbers: check the ONNX file alone, or against another"
             return Verdict(discriminating=False, gaps=(gap,))

@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -18,20 +19,14 @@ from onnx.external_data_helper import (
 from opconform._spec import Array, UsageError
 from opconform._spec.limits import FILE_BYTES
 
-FOLDER_KEY = "opconform.weights_folder"  # In the metadata of a model whose weights stay on disk.
 SMALLEST_KEPT = 1024  # In elements. Shape inference reads the small ones.
 
 
-def weights_folder(model: onnx.ModelProto) -> Path | None:
-    """Where a runtime must look for external data, if the model has any left."""
-    return next((Path(x.value) for x in model.metadata_props if x.key == FOLDER_KEY), None)
+class OnnxFile(NamedTuple):
+    """A model, and where its external data lies if it has any left."""
 
-
-def forget_folder(model: onnx.ModelProto) -> onnx.ModelProto:
-    """A file must not name a folder itself, or it could have any other file read as its weights."""
-    for entry in [x for x in model.metadata_props if x.key == FOLDER_KEY]:
-        model.metadata_props.remove(entry)
-    return model
+    model: onnx.ModelProto
+    folder: Path | None = None
 
 
 def size_of(tensor: TensorProto) -> int:
@@ -41,16 +36,15 @@ def size_of(tensor: TensorProto) -> int:
     return math.prod(tensor.dims) * itemsize
 
 
-def load_external_data(model: onnx.ModelProto, path: Path) -> None:
-    """Into the model of this file, unless there is more of it than a file may have."""
+def load_external_data(model: onnx.ModelProto, path: Path) -> Path | None:
+    """Into the model of this file. If there is more than a file may have, gives its folder."""
     nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
     external = list(filter(uses_external_data, [*model.graph.initializer, *_held(nodes)]))
     if not external:
-        return
+        return None
     folder = _locate(external, path)
     kept: list[TensorProto] = []
     if sum(map(size_of, external)) > min(FILE_BYTES.value, onnx.checker.MAXIMUM_PROTOBUF // 2):
-        model.metadata_props.add(key=FOLDER_KEY, value=str(folder))
         kept = [x for x in external if math.prod(x.dims) >= SMALLEST_KEPT]
     for tensor in kept:
         read(tensor, folder)  # To refuse a file that is cut short.
@@ -60,6 +54,7 @@ def load_external_data(model: onnx.ModelProto, path: Path) -> None:
         tensor.data_location = TensorProto.DEFAULT
         tensor.ClearField("external_data")
         numpy_helper.to_array(tensor)  # Older releases load a file that is cut short.
+    return folder if kept else None
 
 
 def _held(nodes: Iterable[NodeProto]) -> Iterator[TensorProto]:
@@ -101,7 +96,7 @@ class Weights(Mapping[str, Array]):
     def __init__(
         self, stored: Mapping[str, TensorProto], folder: Path | None, known: Mapping[str, Array]
     ) -> None:
-        self._stored, self._folder = stored, folder
+        self._stored, self.folder = stored, folder
         self.in_memory = {
             name: known[name] if name in known else read(x, folder)
             for name, x in stored.items()
@@ -110,7 +105,7 @@ class Weights(Mapping[str, Array]):
 
     def __getitem__(self, name: str) -> Array:
         found = self.in_memory.get(name)
-        return read(self._stored[name], self._folder) if found is None else found
+        return read(self._stored[name], self.folder) if found is None else found
 
     def __contains__(self, name: object) -> bool:
         return name in self._stored

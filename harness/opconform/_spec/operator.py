@@ -161,10 +161,7 @@ class Operator:
         op: Operator = pending.Pending(name, reference, examples, *rest)
         return op
 
-    @property
-    def _weight_bytes(self) -> int:
-        """What a backend holds besides a case's tensors."""
-        return 0
+    _weight_bytes = 0  # What a backend holds besides a case's tensors. It is no field.
 
     def _for_run(self, settings: Any, dtype: str | None) -> None:
         """Comes before each of its results in a run. One that draws no cases has no dtype."""

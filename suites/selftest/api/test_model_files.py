@@ -1,6 +1,7 @@
 """Models with loops, with nodes that the catalogue has, and with weights that stay on disk."""
 
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -145,17 +146,12 @@ def test_weights_that_are_too_large_to_load_stay_on_disk(form, monkeypatch):
         opconform.check_model(right, X)
 
 
-def test_a_file_cannot_name_the_folder_of_its_weights(monkeypatch):
+def test_a_failure_of_a_model_whose_weights_stay_on_disk_runs_again(monkeypatch):
     from opconform._api.model_files import check_model_file
-    from opconform._models.weights import FOLDER_KEY
 
-    reference = saved(layers(), "other/model.onnx")
-    graph = layers(dead=4)
-    graph.metadata_props.add(key=FOLDER_KEY, value=str(Path("other").absolute()))
-    name = saved(graph, "own/model.onnx")
+    reference, name = saved(layers(), "other/model.onnx"), saved(layers(dead=4), "own/model.onnx")
     monkeypatch.setenv("OPCONFORM_MAX_FILE_BYTES", "6100")
     (failure,) = opconform.check_model(name, X, reference=reference).failures
-    assert failure.node == "dense4"
     assert check_model_file(Path(name), failure.path, [], 0, {}).failures
 
 
@@ -168,3 +164,40 @@ def test_links_are_followed_as_far_as_the_models_own_folder():
     Path("blobs/2b").symlink_to(Path("blobs/2b").rename("secret").absolute())
     with pytest.raises(opconform.UsageError, match="outside its folder"):
         opconform.check_model("snapshot/model.onnx", X)
+
+
+def test_a_nearest_pixel_at_twice_the_size_is_held_to_its_side():
+    def graph(side):
+        attrs = f"nearest_mode='round_prefer_{side}', coordinate_transformation_mode='asymmetric'"
+        return node_of_ours(f"Resize<{attrs}>(x, '', '', a)", [[1, 8, 100, 120]])
+
+    assert opconform.check_model(graph("ceil"), IMAGE)
+    assert opconform.check_model(graph("ceil"), IMAGE, reference=graph("floor")).failures
+
+
+def test_a_quantiser_at_a_tie_may_take_either_step():
+    text = "(float[6] x) => (uint8[6] y, float s, uint8 z) { y, s, z = DynamicQuantizeLinear(x) }"
+    assert opconform.check_model(model(text), np.float32([0, 2, -3, -2.5, 1.34, 0.5]))
+
+
+def test_both_parts_of_a_complex_step_have_errors():
+    text = "(float[1, 10, 10, 2] x) => (float[] y) { y = DFT<axis = 1, inverse = 1>(x) }"
+    real = np.arange(100, dtype=np.float32).reshape(1, 10, 10)
+    assert opconform.check_model(model(text), np.stack([real, 0 * real], -1))
+
+
+def test_a_sum_of_a_mask_turns_no_comparison():
+    text = """(float[8, 32] x) => (float[8, 32] y) { m = Sign(x) c = CumSum(m, axis)
+        places = Range(start, end, step) early = Less(c, places) k = Cast<to = 1>(early)
+        a = Mul(k, x) y = Tanh(a) }"""
+    ends = {"start": np.float32(-16), "end": np.float32(16), "step": np.float32(1)}
+    report = opconform.check_model(model(text, axis=np.int64(1), **ends), X)
+    assert report and "0.0% of them are undecided" in repr(report)
+    assert float(re.search(r"the bound (\S+) times", repr(report))[1]) < 1e-4
+
+
+def test_a_dropout_in_training_mode_is_not_blamed():
+    text = "(float[8, 32] x) => (float[8, 32] y) { y = Dropout(x, ratio, on) }"
+    graphs = (model(text, ratio=np.float32(0.5), on=np.bool_(x)) for x in (True, False))
+    statuses = [opconform.check_model(x, X).results[0].status for x in graphs]
+    assert statuses == ["inconclusive", "passed"]

@@ -36,7 +36,9 @@ class LiveRun(Run):
 
     def with_errors(self, results: Sequence[Array], sizes: Sizes) -> list[Array]:
         return [
-            x if size is None else np.asarray(x + self._error(size))
+            x
+            if size is None
+            else np.asarray(x + self._error(size) * (1 + 1j if x.dtype.kind == "c" else 1))
             for x, size in zip(results, sizes)
         ]
 

@@ -55,7 +55,9 @@ def resize(x: Array, **attrs: Any) -> Array:
         if axis.size == axis.extent and axis.scale == 1 and (axis.crop == (0, 1) or not is_crop):
             continue
         require(0 < axis.size * axis.extent <= LARGEST_MATRIX, "an axis is empty, or too long")
-        t = rounded(_positions(axis, attrs["coordinate_transformation_mode"]), axis.extent)
+        t = _positions(axis, attrs["coordinate_transformation_mode"])
+        if not (attrs["mode"] == "nearest" and _has_exact_positions(axis, attrs)):
+            t = rounded(t, axis.extent)
         if attrs["mode"] == "nearest":
             picks = np.clip(NEAREST[attrs["nearest_mode"]](t), 0, axis.extent - 1)
             x = x.take(picks.astype(np.int64), axis.number)
@@ -67,6 +69,15 @@ def resize(x: Array, **attrs: Any) -> Array:
             is_in = (t >= 0) & (t <= axis.extent - 1)
             inside = inside & np.reshape(is_in, [-1] + [1] * (x.ndim - axis.number - 1))
     return np.where(inside, x, np.array(attrs["extrapolation_value"]).astype(x.dtype))
+
+
+def _has_exact_positions(axis: Axis, attrs: Attrs) -> bool:
+    """No kernel rounds them at a scale of 2, 4, 1/2 and so on, so it is held to their ties."""
+    is_scaled = attrs["coordinate_transformation_mode"] not in (
+        "align_corners",
+        "tf_crop_and_resize",
+    )
+    return is_scaled and math.frexp(axis.scale)[0] == 0.5 and axis.size == axis.extent * axis.scale
 
 
 def _positions(axis: Axis, mode: str) -> Array:
