@@ -95,17 +95,13 @@ class Evidence:
 
     def _parts(self, case: Case, declared: Precision) -> Parts | None:
         """The graph against the reference's steps, if it has any."""
-        assert case.stored is not None
         if self.reference is None:
             return None
         arithmetic = self.arithmetic_of(case, declared, is_converted=True)
-        expected = from_tensors(case.stored.results, self.model.graph.output)
-        feeds, is_unrounded = self.feeds(case), self.is_unrounded(case)
-        if is_unrounded:  # The stored outputs have the model's dtypes.
-            expected = self.reference.named_outputs(feeds, list(expected), sequences_of(self.model))
+        outputs = [x.name for x in self.model.graph.output], sequences_of(self.model)
         with tempfile.TemporaryDirectory() as folder:
-            steps = Steps(Path(folder), {} if is_unrounded else None)
-            theirs = self.reference.steps(feeds, steps)
+            steps = Steps(Path(folder), {} if self.is_unrounded(case) else None)
+            theirs, expected = self.reference.steps(self.feeds(case), steps, *outputs)
             self.select(case)
             found: Parts = self.own.walk(theirs, expected, arithmetic)
         return found

@@ -123,8 +123,8 @@ class GraphReference:
         """With nothing `expected`, against the graph's own outputs."""
         return judge(self._whole, expected or as_tensors(self._whole.rounded), got, *rest)
 
-    def steps(self, inputs: Sequence[Array], steps: Steps) -> Steps:
-        """Adds each tensor that follows the data."""
+    def steps(self, inputs: Sequence[Array], steps: Steps) -> tuple[Steps, list[Array]]:
+        """Adds each tensor that follows the data. Also gives the outputs."""
 
         def watch(_: int, results: Values) -> None:
             for name, x in results.items():
@@ -136,17 +136,17 @@ class GraphReference:
         self._evaluator.run(self._all, feeds, [], watch=watch)
         for name, weight in self._evaluator.weights.items() if steps.weights is not None else ():
             steps.add_weight(name, weight)
-        return steps
+        return steps, self.run(inputs)
 
     def walk(self, theirs: Steps, expected: Results, arithmetic: Arithmetic) -> Parts:
         """If `theirs` has weights, the graph is judged without its roundings."""
-        feeds = self._feeds or {}
+        feeds, sizes = self._feeds or {}, self._whole.error_sizes
         if theirs.weights is None:
-            return Walk(self._evaluator, theirs, arithmetic).run(feeds, expected)
+            return Walk(self._evaluator, theirs, arithmetic, sizes).run(feeds, expected)
         assert self._whole.exact
         unrounded = Unrounded(self._evaluator, Originals(theirs.weights), arithmetic.narrow)
         fine = arithmetic._replace(narrow=frozenset())
-        return unrounded.as_written(Walk(unrounded, theirs, fine).run(feeds, expected))
+        return unrounded.as_written(Walk(unrounded, theirs, fine, sizes).run(feeds, expected))
 
     def showing_its_steps(self) -> tuple[bytes, list[str]]:
         """The model with its floats and requantised tensors as further outputs, and their names."""

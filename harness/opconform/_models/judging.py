@@ -48,7 +48,7 @@ class PartRuns:
         self._decisions: dict[int, Values] = {}
         self.clipping: dict[int, float] = {}  # By quantiser: the share of its input that is cut.
         self.sizes: dict[str, int] = {}
-        self._error_sizes: dict[Any, Any] = {}
+        self.error_sizes: dict[Any, Any] = {}
         self.noisy = functools.cache(self._noisy)
         self.decided_otherwise = functools.cache(self._decided_otherwise)
 
@@ -100,7 +100,7 @@ class PartRuns:
 
     def _noisy(self, number: int, arithmetic: Arithmetic) -> Values | None:
         with contextlib.suppress(CannotEvaluate):
-            return as_tensors(self._run(Noise(number, arithmetic, self._error_sizes)))
+            return as_tensors(self._run(Noise(number, arithmetic, self.error_sizes)))
         return None
 
     def _decided_otherwise(self, number: int, arithmetic: Arithmetic) -> Values | None:
@@ -108,7 +108,7 @@ class PartRuns:
         if not self.has_decisions:
             return None
         made: dict[int, Values] = {}
-        noise = Noise(MOST_RUNS + number, arithmetic, self._error_sizes, DECISION_REACH)
+        noise = Noise(MOST_RUNS + number, arithmetic, self.error_sizes, DECISION_REACH)
         with contextlib.suppress(CannotEvaluate):
             self._run(noise, functools.partial(self._keep_decision, made))
             turned = {

@@ -35,14 +35,19 @@ from .noise import MOST_QUANTISED, Arithmetic, Noise
 NEAR_SHARE = 0.3  # Of its size: a tensor that is this close is what it was meant to be.
 # A scale or a bias that was moved spoils the tensors of two sums at most, before it is made up for.
 MISSES = 3
+SAME_SKETCH = 1e-5
 OWN, UNLED, MENDED, CONTROL, NOISY = range(5)  # The runs, as `Runs` lists them.
 
 
 class Miss(NamedTuple):
-    """A tensor that is not what it was meant to be, and the nodes since the last twins."""
+    """A tensor that is not what it was meant to be, and the nodes since the last twins.
+
+    Its `strays` found no twin, though the other model had a tensor of their size left.
+    """
 
     name: str
     nodes: Sequence[int]
+    strays: Sequence[int]
     meant: Array
     words: str
 
@@ -56,6 +61,7 @@ class Lineage(NamedTuple):
     has_sum: bool = False  # Since the last miss.
     may_jump: bool = False
     is_quantised: bool = False
+    strays: frozenset[int] = frozenset()
 
 
 @dataclass
@@ -83,12 +89,13 @@ class Parts:
 class Walk:
     """Runs a graph once exactly and a few times with errors, node by node and side by side."""
 
-    def __init__(self, evaluator: Evaluator, theirs: Steps, arithmetic: Arithmetic) -> None:
+    def __init__(
+        self, evaluator: Evaluator, theirs: Steps, arithmetic: Arithmetic, sizes: dict[Any, Any]
+    ) -> None:
         """Unless the weights are converted, `theirs` are this graph's, so names are certain."""
         self._evaluator, self._graph, self._theirs = evaluator, evaluator.graph, theirs
         self._by_name = not arithmetic.is_converted
         runs = 2 if sum(x.size for x in theirs.sketches) > 2**16 else 8
-        sizes: dict[Any, Any] = {}
         self._noises = [*[None] * NOISY, *(Noise(n, arithmetic, sizes) for n in range(runs))]
         self._values: list[dict[str, Any]] = [{} for _ in self._noises]
         self._lineages: dict[str, Lineage] = {}
@@ -147,13 +154,10 @@ class Walk:
             node.op_type not in SIMPLE or any(x.has_sum for x in before),
             self._evaluator.decides(index, self._graph.outputs) or any(x.may_jump for x in before),
             node.op_type in QUANTISED_INPUTS or any(x.is_quantised for x in before),
+            frozenset().union(*(x.strays for x in before if not x.miss)),
         )
-        if (
-            expected is None
-            and node.op_type in MOVING
-            and before
-            and not any(x.nodes for x in before)
-        ):
+        is_moved = node.op_type in MOVING and before and not any(x.nodes for x in before)
+        if is_moved and expected is None and not self._is_unlike_its_namesake(name, value):
             return Lineage()
         if node.op_type in RANDOM and self._by_name:
             return Lineage(may_jump=not self._take_as_drawn(name))
@@ -173,22 +177,36 @@ class Walk:
                 return own._replace(misses=MISSES)
             if own.is_quantised and found.width > MOST_QUANTISED:
                 found = found._replace(share=found.relative / MOST_QUANTISED, width=MOST_QUANTISED)
+                # So wide a bound says little of many layers.
+                layers = sum(has_weights(self._graph.nodes[i].op_type) for i in own.strays)
+                self._parts.is_whole &= layers < MISSES
             self._parts.shares[index] = min(found.share, self._parts.shares.get(index, np.inf))
             if found.share <= 1 and found.width < 1:
                 self._take(name, key, twin, found)
                 return Lineage()
             if found.share > 1 and (is_meant or found.relative < NEAR_SHARE):
                 first = first or (found, twin)
+            if node.op_type not in CONVERTING or (is_moved and is_meant):
+                own = own._replace(strays=own.strays | {index})
         if first is None:
             return own
         if not own.miss:
             self._values[MENDED][name] = np.where(first[1] < MASKED, value, first[1])
             self._values[CONTROL][name] = self._values[NOISY][name]
-        miss = own.miss or Miss(
-            name, sorted(own.nodes), first[1], self._words(name, first[1], first[0])
-        )
+        words = self._words(name, first[1], first[0])
+        miss = own.miss or Miss(name, sorted(own.nodes), sorted(own.strays), first[1], words)
         count = own.misses + (own.has_sum or self._by_name)
         return own._replace(miss=miss, misses=count, has_sum=False)
+
+    def _is_unlike_its_namesake(self, name: str, value: Any) -> bool:
+        """For a twin that was only moved, whose sketch is enough to tell."""
+        if self._by_name or name not in self._theirs.keys or not isinstance(value, np.ndarray):
+            return False
+        theirs = self._theirs.sketches[self._theirs.keys[name]]
+        gap = sketch(value).distance(theirs)
+        return bool(
+            theirs.shape == value.shape and gap > SAME_SKETCH * np.linalg.norm(theirs.numbers)
+        )
 
     def _candidates(self, name: str, may_repeat: bool, value: Array, expected: Array | None) -> Any:
         """Each with its key, and whether it is known to be what the tensor is meant to be."""
@@ -276,7 +294,7 @@ class Walk:
 
 
 def main_node(miss: Miss, kinds: Sequence[str]) -> int:
-    """The one to name for a part: its last with weights, or else its first that computes."""
+    """The one to name: a part's first stray, its last with weights, or its first to compute."""
     heavy = [index for index in miss.nodes if has_weights(kinds[index])]
     computing = [index for index in miss.nodes if kinds[index] not in CONVERTING]
-    return (heavy[::-1] or computing or miss.nodes[::-1])[0]
+    return (miss.strays or heavy[::-1] or computing or miss.nodes[::-1])[0]

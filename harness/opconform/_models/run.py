@@ -57,6 +57,7 @@ class ModelRun:
             judge = ModelVerdict(self.evidence, runner, is_onnx_runtime, scratch)
             for case in self.trial.cases if folder else ():
                 judge.shown(case)  # Now, so that two sessions never hold large weights at once.
+                runner().worker.replace()
             registry = Registry().add(
                 op := Model(
                     first.op,

@@ -50,7 +50,18 @@ class Source:
         self, inputs: Results, names: Sequence[str], sequences: Sequence[str]
     ) -> dict[str, Any]:
         """By name if it has these names, and otherwise by position. Some may be `sequences`."""
-        outputs = self.outputs(inputs)
+        return self._named(self.outputs(inputs), inputs, names, sequences)
+
+    def steps(
+        self, inputs: Results, steps: Steps, names: Sequence[str], sequences: Sequence[str]
+    ) -> tuple[Steps, dict[str, Any]]:
+        """With the outputs of that very run, which may take other kernels than a plain one."""
+        steps, outputs = self.remote.steps(self._ordered(inputs), steps)
+        return steps, self._named(outputs, inputs, names, sequences)
+
+    def _named(
+        self, outputs: list[Any], inputs: Results, names: Sequence[str], sequences: Sequence[str]
+    ) -> dict[str, Any]:
         if self.output_names is None:
             outputs = arguments.grouped(outputs, names, sequences)
         keys = self.keys(inputs) if len(outputs) > 1 else ()
@@ -59,10 +70,6 @@ class Source:
         if len(outputs) != len(names):
             raise UsageError(f"{self.label} gave {len(outputs)} outputs for {list(names)}")
         return dict(zip(names, outputs))
-
-    def steps(self, inputs: Results, steps: Steps) -> Steps:
-        found: Steps = self.remote.steps(self._ordered(inputs), steps)
-        return found
 
     def roundings(self, inputs: Results) -> set[str]:
         """The dtypes that it computes in, and "quantised" if it is."""

@@ -91,7 +91,12 @@ class Unrounded(Evaluator):
         """With the positions of the nodes in the model."""
 
         def placed(miss: Miss | None) -> Miss | None:
-            return miss and miss._replace(nodes=sorted({self._origins[i] for i in miss.nodes}))
+            if miss is None:
+                return None
+            nodes, strays = (
+                sorted({self._origins[i] for i in x}) for x in (miss.nodes, miss.strays)
+            )
+            return miss._replace(nodes=nodes, strays=strays)
 
         def by_node(figures: dict[int, float]) -> dict[int, float]:
             return {self._origins[index]: x for index, x in figures.items()}

@@ -216,3 +216,34 @@ def test_a_node_inside_what_the_module_computes_in_one_step(node, old, new):
     model = onnx.parser.parse_model(text.replace(old, new))
     (failure,) = opconform.check_model(model, X[None, None], reference=twin).failures
     assert failure.node == node
+
+
+@pytest.mark.parametrize(("node", "old", "new"), [("weigh", "-1", "0"), ("skip", "Add", "Sub")])
+def test_a_node_that_is_far_off_is_named_and_not_a_later_one_that_is_close_again(node, old, new):
+    import onnx
+    import torch
+
+    weight = X.T @ X
+
+    def twin(x):
+        return ((x.softmax(-1) + x.tanh()) @ torch.tensor(weight)).sigmoid() + 9
+
+    text = """<ir_version: 8, opset_import: ["": 17]>
+        g (float[3, 4] x) => (float[3, 4] y) <float nine = {9}> {
+            [weigh] p = Softmax<axis = -1>(x) t = Tanh(x) [skip] s = Add(p, t)
+            d = MatMul(s, w) e = Sigmoid(d) y = Sum(e, nine) }"""
+    model = onnx.parser.parse_model(text.replace(old, new))
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+    assert opconform.check_model(model, X, reference=twin).failures[0].node == node
+
+
+def test_a_node_that_only_moves_data_is_named():
+    import onnx
+
+    def graph(order):
+        return onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["": 17]>
+            g (float[3, 4] x) => (float[6, 4] y) {{
+                a = Tanh(x) b = Sin(x) [join] c = Concat<axis = 0>({order}) y = Exp(c) }}""")
+
+    (failure,) = opconform.check_model(graph("b, a"), X, reference=graph("a, b")).failures
+    assert failure.node == "join"

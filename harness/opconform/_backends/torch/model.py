@@ -17,6 +17,8 @@ from opconform._verdict import Steps
 
 from .settings import CallersSettings, declared_arithmetic
 
+BATCH_NORMS = torch.nn.BatchNorm1d, torch.nn.BatchNorm2d, torch.nn.BatchNorm3d
+
 
 class TorchModel:
     """A user's module or function, to be run and exported in a worker.
@@ -42,11 +44,7 @@ class TorchModel:
         self._settings, self._arithmetic = CallersSettings.of_this_thread(device), arithmetic
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        returned = self._returned(inputs)
-        outputs = [leaf for leaf in tree_leaves(returned) if leaf is not None]
-        if not outputs or not all(isinstance(x, torch.Tensor) for x in outputs):
-            raise TypeError(f"it must return tensors, not {returned!r:.200}")
-        return [to_numpy(output).copy() for output in outputs]
+        return _outputs(self._returned(inputs))
 
     def output_keys(self, inputs: Sequence[Array]) -> list[str]:
         """There are none unless it returns a dict."""
@@ -54,20 +52,19 @@ class TorchModel:
         items = returned.items() if isinstance(returned, Mapping) else ()
         return [key for key, value in items if value is not None]
 
-    def steps(self, inputs: Sequence[Array], steps: Steps) -> Steps:
-        """Adds the inputs and the result of every step, other than views of the weights."""
+    def steps(self, inputs: Sequence[Array], steps: Steps) -> tuple[Steps, list[Array]]:
+        """Adds the inputs and each step's result that is no weight. Also gives the outputs."""
         weights = {x.untyped_storage().data_ptr() for x in self._module.parameters()}
 
         def see(key: str, x: torch.Tensor) -> None:
             if x.is_floating_point() and x.untyped_storage().data_ptr() not in weights:
                 steps.add(key, to_numpy(x), str(x.dtype).removeprefix("torch."))
 
-        self._watch(inputs, see)
-        stored = itertools.chain(self._module.named_parameters(), self._module.named_buffers())
-        for name, x in stored if steps.weights is not None else ():
+        outputs = _outputs(self._watch(inputs, see))
+        for name, x in _weights(self._module) if steps.weights is not None else ():
             if x.is_floating_point() and x.layout == torch.strided:
                 steps.add_weight(name, to_numpy(x))
-        return steps
+        return steps, outputs
 
     def roundings(self, inputs: Sequence[Array]) -> set[str]:
         """The dtypes of the inputs and of every step, and "quantised" if a step quantises."""
@@ -98,11 +95,11 @@ class TorchModel:
         with self._evaluating(), torch.no_grad():
             return self._settings.with_autocast(self._module)(*self._tensors(inputs))
 
-    def _watch(self, inputs: Sequence[Array], see: Callable[[str, torch.Tensor], object]) -> None:
+    def _watch(self, inputs: Sequence[Array], see: Callable[[str, torch.Tensor], object]) -> Any:
         tensors, steps = self._tensors(inputs), _Steps(see)
         steps.show(tensors, "input")
         with self._evaluating(), torch.no_grad(), sdpa_kernel(SDPBackend.MATH), steps:
-            self._settings.with_autocast(self._module)(*tensors)
+            return self._settings.with_autocast(self._module)(*tensors)
 
     def _tensors(self, inputs: Sequence[Array]) -> tuple[torch.Tensor, ...]:
         return tuple(to_torch(x.copy()).to(device) for x, device in zip(inputs, self._devices))
@@ -118,6 +115,23 @@ class TorchModel:
         finally:
             for module, training in modes.items():
                 module.training = training
+
+
+def _outputs(returned: Any) -> list[Array]:
+    outputs = [leaf for leaf in tree_leaves(returned) if leaf is not None]
+    if not outputs or not all(isinstance(x, torch.Tensor) for x in outputs):
+        raise TypeError(f"it must return tensors, not {returned!r:.200}")
+    return [to_numpy(output).copy() for output in outputs]
+
+
+def _weights(module: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
+    """With the bias that each batch norm becomes when it is folded into the layer before it."""
+    yield from itertools.chain(module.named_parameters(), module.named_buffers())
+    for name, norm in module.named_modules():
+        if isinstance(norm, BATCH_NORMS) and norm.affine and norm.track_running_stats:
+            assert norm.running_var is not None and norm.running_mean is not None
+            gain = norm.weight / (norm.running_var + norm.eps).sqrt()
+            yield f"{name}.folded", norm.bias - gain * norm.running_mean
 
 
 class _Steps(PlainDispatchMode):
