@@ -1,11 +1,10 @@
 """What is known of a model on each case, whichever backend runs it."""
 
-import functools
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import onnx
 
@@ -21,6 +20,20 @@ from .noise import SIXTEEN_BITS, Arithmetic
 from .parts import Parts
 from .remote import Remote
 from .source import Source
+
+T = TypeVar("T")
+
+
+def once_per_case(method: Callable[..., T]) -> Callable[..., T]:
+    """The engine hands back copies of a case, so it is known by its contents."""
+    answers: dict[object, T] = {}
+
+    def cached(case: Case, *rest: object) -> T:
+        if (key := (case.fingerprint, *rest)) not in answers:
+            answers[key] = method(case, *rest)
+        return answers[key]
+
+    return cached
 
 
 @dataclass
@@ -42,10 +55,10 @@ class Evidence:
     arithmetic: str
 
     def __post_init__(self) -> None:
-        self.graph = functools.cache(self._graph)
-        self.narrow = functools.cache(self._narrow)
-        self.is_unrounded = functools.cache(self._is_unrounded)
-        self.parts = functools.cache(self._parts)
+        self.graph = once_per_case(self._graph)
+        self.narrow = once_per_case(self._narrow)
+        self.is_unrounded = once_per_case(self._is_unrounded)
+        self.parts = once_per_case(self._parts)
 
     @property
     def has_other_graph(self) -> bool:

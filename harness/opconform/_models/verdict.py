@@ -1,6 +1,5 @@
 """The verdict on one backend's outputs of a model: by its parts, and as a whole."""
 
-import functools
 import math
 import tempfile
 from collections.abc import Callable
@@ -13,7 +12,7 @@ from opconform._spec import Case, Precision, Result, Results, Verdict, precision
 from opconform._verdict import MOST_RUNS, Steps
 
 from .diagnosis import Diagnosis, Finding
-from .evidence import Evidence
+from .evidence import Evidence, once_per_case
 from .graph import name_of
 from .judging import Closeness, closeness, judge_by_size
 from .lowering import stray_node
@@ -44,8 +43,8 @@ class ModelVerdict:
     _lowerings: dict[str, None] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._runtimes_parts = functools.cache(self._parts_as_run)
-        self.shown = functools.cache(self._shown)
+        self._runtimes_parts = once_per_case(self._parts_as_run)
+        self.shown = once_per_case(self._shown)
 
     def __call__(self, case: Case, got: Results, declared: Precision, most_runs: int) -> Verdict:
         assert case.stored is not None
