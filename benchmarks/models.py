@@ -65,9 +65,9 @@ def polygraphy_names(right, wrong, inputs):
     return node, time.perf_counter() - start
 
 
-def chosen_changes(graph, rng):
+def chosen_changes(graph, rng, kinds):
     """The kinds take turns, on random nodes."""
-    possible = list(possible_changes(graph).items())
+    possible = [x for x in possible_changes(graph).items() if not kinds or x[0] in kinds]
     rng.shuffle(possible)
     rounds = itertools.zip_longest(
         *([(str(node), kind) for node in rng.permutation(nodes)] for kind, nodes in possible)
@@ -85,7 +85,7 @@ def measure(name, options, counts):
         print(f"{name} {form}: ok={report.ok} {seconds:.1f} s {size:.2f} GB\n{report}", flush=True)
         counts.update({"right": 1, "right and passed": report.ok})
         rng = np.random.default_rng([options.seed, number])
-        for node, kind in chosen_changes(graph, rng)[: options.changes]:
+        for node, kind in chosen_changes(graph, rng, options.kinds)[: options.changes]:
             wrong = deployed(changed(graph, node, kind), form, inputs)
             report, seconds, size = timed_check(wrong, inputs, reference)
             found = [failure.node for failure in report.failures]
@@ -117,6 +117,7 @@ def main():
     parser.add_argument("names", nargs="*", default=USUAL, help=", ".join(MODELS))
     parser.add_argument("--forms", nargs="+", default=FORMS, choices=FORMS)
     parser.add_argument("--changes", type=int, default=4, help="for each model and form")
+    parser.add_argument("--kinds", nargs="+", help="of change, such as scale. The default is all")
     parser.add_argument("--module", action="store_true", help="hold them against the torch module")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--polygraphy", action="store_true", help="run it on the same faults")

@@ -199,6 +199,16 @@ def stored(model):
     return tensors | {x.name: x for x in model.graph.initializer}
 
 
+OTHER_FUNCTIONS = {"Add": "Sub", "Erf": "Tanh", "Relu": "LeakyRelu", "Tanh": "Softsign"}
+
+
+def bias_of(node, tensors):
+    """The position of that input."""
+    positions = {"Add": (0, 1), "Conv": (2,), "Gemm": (2,)}.get(node.op_type, ())
+    weights = ((i, tensors.get(node.input[i])) for i in positions if node.input[i:])
+    return next((i for i, x in weights if x and len(x.dims) == 1), None)
+
+
 def possible_changes(model):
     """By kind, the nodes that can take that change."""
     tensors, found = stored(model), {}
@@ -211,6 +221,9 @@ def possible_changes(model):
             "axis": node.op_type == "Softmax",
             "mode": node.op_type in ("Resize", "Gelu", "MaxPool"),
             "scale": node.op_type in ("Conv", "Gemm", "MatMul") and second,
+            "rows": node.op_type in ("Conv", "Gemm", "MatMul") and second,
+            "bias": bias_of(node, tensors) is not None,
+            "function": node.op_type in OTHER_FUNCTIONS and tensors.keys().isdisjoint(node.input),
         }
         for kind in filter(fits.get, fits):
             found.setdefault(kind, []).append(node.name)
@@ -220,11 +233,23 @@ def possible_changes(model):
 def changed(model, name, kind):
     model = copy.deepcopy(model)
     node = next(x for x in model.graph.node if x.name == name)
-    if kind == "scale" or node.op_type == "Add":
-        value = numpy_helper.to_array(stored(model)[node.input[1]])
-        value = np.asarray(value * 1.01 if kind == "scale" else 1e-3, value.dtype)
-        node.input[1] = "changed"
+
+    def change_weight(position, change):
+        value = numpy_helper.to_array(stored(model)[node.input[position]])
+        value = np.asarray(change(value), value.dtype)
+        node.input[position] = "changed"
         model.graph.initializer.append(numpy_helper.from_array(value, "changed"))
+
+    if kind == "scale":
+        change_weight(1, lambda x: x * 1.01)
+    elif kind == "rows":
+        change_weight(1, lambda x: x[[1, 0, *range(2, len(x))]])
+    elif kind == "bias":
+        change_weight(bias_of(node, stored(model)), lambda x: x * 1.1)
+    elif kind == "function":
+        node.op_type = OTHER_FUNCTIONS[node.op_type]
+    elif node.op_type == "Add":
+        change_weight(1, lambda _: 1e-3)
     elif kind == "epsilon":
         set_attribute(node, "epsilon", 1e-3)
     elif kind == "padding":

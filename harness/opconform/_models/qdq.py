@@ -1,6 +1,6 @@
 """Quantised nodes, spelled out as DequantizeLinear, a node of floats and QuantizeLinear."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -34,8 +34,18 @@ LAYOUTS = {
 CONSTANTS = {ONE: numpy_helper.from_array(np.ones((), np.float32), ONE)}
 
 
-def spelled_out(node: NodeProto, graph: ModelGraph, weights: Values) -> list[NodeProto]:
-    """The node itself, if it is of another kind."""
+def spelled_out(graph: ModelGraph, weights: Values) -> Iterator[list[NodeProto]]:
+    """The nodes that stand for each of a graph's. One of another kind stands for itself."""
+    products = (x for x in graph.nodes if _cast_of_the_sums(x, graph) is not None)
+    roundings = {index for node in products for index in _roundings_of_the_bias(node, graph)}
+    for index, node in enumerate(graph.nodes):
+        if index in roundings:
+            yield [helper.make_node("Identity", node.input, node.output, node.name)]
+        else:
+            yield _spelled_out(node, graph, weights)
+
+
+def _spelled_out(node: NodeProto, graph: ModelGraph, weights: Values) -> list[NodeProto]:
     new, inputs = _Nodes(node), [*node.input, *[""] * 9]
     attrs = {x.name: helper.get_attribute_value(x) for x in node.attribute}
     kind = node.op_type
@@ -45,9 +55,9 @@ def spelled_out(node: NodeProto, graph: ModelGraph, weights: Values) -> list[Nod
             real = _of_floats(new, LAYOUTS[kind], inputs, attrs)
             if scale:
                 new.add("QuantizeLinear", real, scale, zero)
-    elif kind in ("MatMulInteger", "ConvInteger") and _is_cast_at_once(node, graph):
+    elif (cast := _cast_of_the_sums(node, graph)) is not None:
         axes = (-2, -1) if kind == "MatMulInteger" else (1, 0)
-        scales = ONE, _scale_of_the_weight(node, graph, weights) or ONE
+        scales = ONE, _scale_of_the_weight(node, cast, graph, weights) or ONE
         operands = [new.real((inputs[i], scales[i], inputs[i + 2]), axes[i]) for i in (0, 1)]
         new.add("Div", new.add(kind.removesuffix("Integer"), *operands, **attrs), scales[1])
     elif kind == "MatMulIntegerToFloat":
@@ -80,21 +90,39 @@ def _of_floats(new: "_Nodes", layout: Layout, inputs: Sequence[str], attrs: dict
     return new.add(layout.op_type, *operands, **attrs)
 
 
-def _is_cast_at_once(node: NodeProto, graph: ModelGraph) -> bool:
-    """So that nothing needs its sums to be whole. Zero points of several axes are left alone."""
-    zeros = [graph.stored.get(name, TensorProto()) for name in node.input[2:]]
-    readers = [graph.nodes[i].op_type for i in graph.readers.get(node.output[0], ())]
-    is_inner = node.output[0] not in graph.outputs
-    return is_inner and set(readers) == {"Cast"} and all(len(x.dims) < 2 for x in zeros)
+def _cast_of_the_sums(node: NodeProto, graph: ModelGraph) -> int | None:
+    """Of a product of integers, if nothing before that Cast needs them to be whole."""
+    zeros = (graph.stored.get(name, TensorProto()) for name in node.input[2:])
+    if node.op_type not in ("MatMulInteger", "ConvInteger") or any(x.dims[1:] for x in zeros):
+        return None
+    index = graph.only_reader(node.output[0])
+    if index is not None and _roundings_of_the_bias(node, graph):
+        index = graph.only_reader(graph.nodes[index].output[0])
+    return index if index is not None and graph.nodes[index].op_type == "Cast" else None
 
 
-def _scale_of_the_weight(node: NodeProto, graph: ModelGraph, weights: Values) -> str | None:
+def _roundings_of_the_bias(node: NodeProto, graph: ModelGraph) -> list[int]:
+    """The Cast and the Floor that put a bias into the steps of a product's sums, if it has any."""
+    if (index := graph.only_reader(node.output[0])) is None or graph.nodes[index].op_type != "Add":
+        return []
+    name, found = graph.nodes[index].input[1], []
+    while name in graph.makers and graph.only_reader(name) is not None:
+        maker = graph.nodes[graph.makers[name]]
+        found += [graph.makers[name]] * (maker.op_type != "Reshape")
+        if maker.op_type not in ("Reshape", "Cast"):
+            break
+        name = maker.input[0]
+    return found if [graph.nodes[i].op_type for i in found] == ["Cast", "Floor"] else []
+
+
+def _scale_of_the_weight(
+    node: NodeProto, cast: int, graph: ModelGraph, weights: Values
+) -> str | None:
     """A stored factor that its sums get later. With it, the weight has the reference's size."""
-    name = node.output[0]
-    for kind in ("Cast", "Mul"):
-        if (index := graph.only_reader(name)) is None or graph.nodes[index].op_type != kind:
-            return None
-        name, factors = graph.nodes[index].output[0], list(graph.nodes[index].input)
+    index = graph.only_reader(graph.nodes[cast].output[0])
+    if index is None or graph.nodes[index].op_type != "Mul":
+        return None
+    factors = list(graph.nodes[index].input)
     makers = (graph.nodes[graph.makers[x]] for x in factors if x in graph.makers)
     factors += [x for maker in makers if maker.op_type == "Mul" for x in maker.input]
     is_matrix = node.op_type == "MatMulInteger" and node.input[1] in weights

@@ -57,9 +57,6 @@ class Unrounded(Evaluator):
         weights = Weights(graph.stored, written.weights.folder, renamed(written.weights.in_memory))
         super().__init__(graph, written.libraries, weights)
         self.dtypes |= written.dtypes
-        for node, origin in zip(nodes, self._origins):
-            if node.op_type == "Div" and written.graph.nodes[origin].op_type.endswith("Integer"):
-                self.dtypes[node.output[0]] = "float32"  # Its sums are no longer whole.
         self._coarse = set(filter(self._is_coarse, range(len(nodes))))
         self._latest: dict[int, Restored] = {}  # All runs need it, one after the other.
         # A converter that has changed a bias may have made up for the rounding of its matrix.
@@ -85,7 +82,11 @@ class Unrounded(Evaluator):
             return results | {node.output[0]: _in_steps(node, known, results[node.output[0]])}
         if noise and index in self._coarse:
             noise = noise.allowing(self._narrow)
-        return super().step(index, inputs, noise)
+        results = super().step(index, inputs, noise)
+        for name, x in results.items():
+            if self.dtypes[name] == "int32" and getattr(x, "dtype", None) == np.float64:
+                self.dtypes[name] = "float32"  # Such sums are no longer whole.
+        return results
 
     def as_written(self, parts: Parts) -> Parts:
         """With the positions of the nodes in the model."""
@@ -167,11 +168,11 @@ def _restorable(graph: ModelGraph, narrow: frozenset[str]) -> set[str]:
 def _rewritten(evaluator: Evaluator, restorable: set[str]) -> Iterator[tuple[int, NodeProto]]:
     """Each with the position of the node that it stands for."""
     graph, waiting = evaluator.graph, set(restorable)
-    for origin, written in enumerate(graph.nodes):
-        for name in sorted(waiting.intersection(reads(written))):
+    for origin, nodes in enumerate(spelled_out(graph, evaluator.weights)):
+        for name in sorted(waiting.intersection(reads(graph.nodes[origin]))):
             waiting.remove(name)
             yield origin, helper.make_node(RESTORE, [name + ROUNDED], [name])
-        yield from ((origin, node) for node in spelled_out(written, graph, evaluator.weights))
+        yield from ((origin, node) for node in nodes)
 
 
 def _in_steps(node: NodeProto, known: Values, whole: Array) -> Array:

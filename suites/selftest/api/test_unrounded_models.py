@@ -152,3 +152,21 @@ def test_a_folded_factor_that_is_too_close_to_1_to_show(form, eps):
     text = "(float[8, 32] x) => (float[8, 4] y) { a = MatMul(x, w) b = Relu(a) y = Tanh(b) }"
     folded = model(text, w=WEIGHTS["up"][:, :4] / np.float32((1 + eps) ** 0.5))
     assert named(lowered(folded, form), module) == []
+
+
+def test_a_convolution_whose_bias_is_rounded_to_the_steps_of_its_sums():
+    weight, bias = WEIGHTS["up"][:4, :24].reshape(4, 8, 3), WEIGHTS["bias"][:4]
+    ends = "(float[8, 32] x) => (float[1, 4, 30] y) { v = Unsqueeze(x, zero) BODY y = Tanh(c) }"
+    body = """q, s, z = DynamicQuantizeLinear(v) both = Mul(s, step)
+        steps = Div(bias, both) whole = Floor(steps) i = Cast<to = 6>(whole) r = Reshape(i, shape)
+        [filter] p = ConvInteger(q, w, z, none) t = Add(p, r) f = Cast<to = 1>(t)
+        c = Mul(f, both)"""
+    zero, step = np.array([0]), np.abs(weight).max() / np.float32(63)
+    plain = model(ends.replace("BODY", "c = Conv(v, w, bias)"), w=weight, bias=bias, zero=zero)
+
+    def quantised(factor):
+        rest = {"bias": bias, "zero": zero, "none": np.uint8(128), "shape": np.array([1, 4, 1])}
+        steps = (np.rint(weight / step) + 128).astype(np.uint8)
+        return model(ends.replace("BODY", body), w=steps, step=step * np.float32(factor), **rest)
+
+    assert [named(quantised(factor), plain) for factor in (1, 1.01)] == [[], ["filter"]]
