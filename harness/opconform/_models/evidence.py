@@ -119,6 +119,12 @@ class Evidence:
             found: Parts = self.own.walk(theirs, expected, arithmetic)
         return found
 
+    def clipping(self, case: Case, declared: Precision) -> dict[int, float]:
+        """By quantiser, the share that it cuts: of the reference's tensors, if it has any."""
+        parts: Parts | None = self.parts(case, declared)
+        self.select(case)
+        return parts.clipping if parts else dict(self.own.clipping())
+
     def _is_unrounded(self, case: Case) -> bool:
         """Whether the graph is judged without its roundings, since the reference has none."""
         if not (self.reference and self.lowerings(case)) or self.arithmetic == "16bit_throughout":

@@ -130,7 +130,7 @@ def judge(
 ) -> tuple[Verdict, float]:
     """Also gives the bound's width. `expected` need not be the graph's own results."""
     evidence, precision = _Evidence(runs, expected, arithmetic, is_lowered), arithmetic.declared
-    if _shapes(got) != _shapes(expected) and evidence.has_either_shape(got):
+    if shapes(got) != shapes(expected) and evidence.has_either_shape(got):
         return Verdict(discriminating=False), 0  # Rounding decides how many results there are.
     if is_lowered and not precision.coarse:
         precision = replace(precision, **LOWERED_LIMITS)  # type: ignore[arg-type]
@@ -229,8 +229,8 @@ class _Evidence(_NoEvidence):
 
     def has_either_shape(self, got: Results) -> bool:
         sides = (self._runs.decided_otherwise(n, self._arithmetic) for n in range(RUNS[-1]))
-        shapes = [_shapes(run) for run in (self._runs.exact, *sides) if run]
-        return _shapes(got) in shapes and _shapes(self._expected) in shapes
+        seen = [shapes(run) for run in (self._runs.exact, *sides) if run]
+        return shapes(got) in seen and shapes(self._expected) in seen
 
     def errors(self, number: int) -> list[Array] | None:
         """They are those of two results, since the expected one has been rounded too."""
@@ -266,5 +266,5 @@ class _Evidence(_NoEvidence):
         return (exact, other) if want.shape == exact.shape == other.shape else (want, want)
 
 
-def _shapes(tensors: Values) -> dict[str, tuple[int, ...]]:
+def shapes(tensors: Values) -> dict[str, tuple[int, ...]]:
     return {name: tensor.shape for name, tensor in tensors.items()}

@@ -109,7 +109,8 @@ class Noise:
         seen = run.steps_seen
         try:
             with reference_run(self.arithmetic.allowed(dtype), run):
-                results = [each_float(x, np.asarray) for x in evaluate(inputs, run.followed)]
+                follow = None if kind in QUANTISED_INPUTS else run.followed
+                results = [each_float(x, np.asarray) for x in evaluate(inputs, follow)]
         except CannotEvaluate:
             results, seen = evaluate(inputs, None), run.steps_seen
         if run.steps_seen > seen:

@@ -1,5 +1,6 @@
 """Finding the reference's weight from which a 16-bit or a quantised one was rounded."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from opconform._verdict import WeightFile
 FEWEST = 16  # Elements. Fewer could round alike by chance.
 SAMPLE = 256
 SLACK = 2.0**-22  # Of a weight, since converters divide in float32.
+MOST_CHANGED = 0.1  # Of its elements. Quantisers that do not round to the nearest step move more.
 
 
 class Rounded(NamedTuple):
@@ -19,6 +21,7 @@ class Rounded(NamedTuple):
     name: str
     values: Array
     reach: Array
+    is_end: Array | bool = False  # Where it may have been clipped instead.
 
 
 class Original(NamedTuple):
@@ -59,19 +62,21 @@ class Originals:
                 found.append(original)
             if len(found) > 1:
                 break
+        if not found and weight.values.ndim > 1:
+            found = list(itertools.islice((y for _, x in alike for y in _changed(x, weight)), 2))
         return found
 
     def _alike(self, weight: Rounded) -> Iterator[tuple[str, Array]]:
-        """Those of its size and signs, in its shape."""
+        """Those of its size and mostly of its signs, in its shape."""
         shape, size = weight.values.shape, weight.values.size
         some = np.random.default_rng(0).integers(size or 1, size=SAMPLE * (size > 0))
         signs = np.sign(weight.values.flat[some])
         for name, file in self._by_size.get(size, {}).items():
             stored = file.read()
-            ways = [stored.reshape(shape)] + [stored.T] * (
-                stored.ndim == 2 and stored.T.shape == shape
-            )
-            yield from ((name, x) for x in ways if not (x.flat[some] * signs < 0).any())
+            is_transposed = stored.ndim == 2 and stored.T.shape == shape
+            for x in (stored.reshape(shape), *[stored.T] * is_transposed):
+                if (x.flat[some] * signs < 0).sum() <= MOST_CHANGED * np.count_nonzero(signs):
+                    yield name, x
 
 
 def _rounds_to(x: Array, weight: Rounded) -> bool:
@@ -92,3 +97,13 @@ def _multiples(x: Array, weight: Rounded) -> Iterator[Original]:
                 factor = np.where((low <= 1) & (high >= 1), 1, low / 2 + high / 2)
                 spread = np.maximum(high - factor, factor - low) / np.abs(factor)
                 yield Original(x * factor, np.fmin(spread, 1))
+
+
+def _changed(x: Array, weight: Rounded) -> Iterator[Original]:
+    """It with the weight's own elements where a few are too far off for any way of rounding."""
+    errors = np.abs(x - weight.values) - SLACK * np.abs(x)
+    is_clipped = weight.is_end & (np.abs(x) > np.abs(weight.values)) & (x * weight.values > 0)
+    is_off = (errors > weight.reach) & ~is_clipped
+    is_far = is_off & (errors > 2 * weight.reach)
+    if is_off.mean() + is_clipped.mean() <= MOST_CHANGED and 2 * is_far.sum() > is_off.sum():
+        yield Original(np.where(is_far, weight.values, x), np.zeros(()))

@@ -73,7 +73,7 @@ class Parts:
         suspect: The first that may be, behind a decision that could rightly have gone either way.
         shares: By node, its error over the bound of its part.
         clipping: By quantiser, the share of its input that is cut.
-        widest: The largest bound of a part, as a share of its result.
+        largest_error, widest: Of a part and of its bound, as a share of its result.
         is_whole: Whether the parts lead to every output, and those have more than NaN.
     """
 
@@ -82,6 +82,7 @@ class Parts:
     shares: dict[int, float] = field(default_factory=dict)
     clipping: dict[int, float] = field(default_factory=dict)
     count: int = 0
+    largest_error: float = 0
     widest: float = 0
     is_whole: bool = True
 
@@ -256,6 +257,8 @@ class Walk:
         self._values[UNLED][name] = self._farthest(own, key, taken, found.width)
         self._taken |= {key} if key is not None else set()
         self._parts.count += 1
+        if found.relative < np.inf:  # Not for zeros.
+            self._parts.largest_error = max(self._parts.largest_error, found.relative)
         self._parts.widest = max(self._parts.widest, found.width)
 
     def _farthest(self, own: Array, key: int | None, twin: Array, width: float) -> Array:

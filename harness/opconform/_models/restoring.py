@@ -53,7 +53,8 @@ def as_rounded(node: NodeProto, inputs: Values, dtypes: Mapping[str, str]) -> Ro
         reach = np.where(is_dead, 0, reach)
     if (dtype := dtypes.get(node.input[1], "")) in SIXTEEN_BITS:
         reach = reach + unit_roundoff(dtype) * np.abs(values)
-    return Rounded(name, values, np.asarray(reach, np.float32))
+    is_end = (steps == steps.min(initial=0)) | (steps == steps.max(initial=0))
+    return Rounded(name, values, np.asarray(reach, np.float32), is_end)
 
 
 def restored(node: NodeProto, weight: Rounded, originals: Originals | None) -> Restored:

@@ -26,6 +26,7 @@ from .restoring import RESTORE, Restored, as_rounded, exactly, quantised_layers,
 from .weights import Weights
 
 ROUNDED = "/rounded"  # Ends the name of a stored weight that a Restore stands for.
+FEW_BIASES = 0.2  # A converter that corrects biases changes a larger share of them.
 # The weights of these set sizes or steps, and must stay as they are.
 AS_STORED = (
     *QUANTISERS,
@@ -59,8 +60,10 @@ class Unrounded(Evaluator):
         self.dtypes |= written.dtypes
         self._coarse = set(filter(self._is_coarse, range(len(nodes))))
         self._latest: dict[int, Restored] = {}  # All runs need it, one after the other.
-        # A converter that has changed a bias may have made up for the rounding of its matrix.
-        self._corrected = {i for i, bias in quantised_layers(graph) if not self._is_original(bias)}
+        # A converter that changes biases makes up for the rounding of their matrices.
+        layers = dict(quantised_layers(graph))
+        changed = {index for index, bias in layers.items() if not self._is_original(bias)}
+        self._corrected = changed if len(changed) > FEW_BIASES * len(layers) else set()
 
     @np.errstate(all="ignore")
     def step(self, index: int, inputs: Values, noise: Noise | None) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from opconform._verdict import MOST_RUNS, Steps
 from .diagnosis import Diagnosis, Finding
 from .evidence import Evidence, once_per_case
 from .graph import name_of
-from .judging import Closeness, closeness, judge_by_size
+from .judging import Closeness, closeness, judge_by_size, shapes
 from .lowering import stray_node
 from .node_kinds import QUANTISED_INPUTS
 from .node_text import describe_node
@@ -27,6 +27,7 @@ SATURATES = (
     "on an x86 CPU without VNNI, ONNX Runtime's products of uint8 and int8 saturate: "
     "quantise with reduce_range=True, or with uint8 weights. A bias near 2^31 can wrap its sums"
 )
+CALIBRATED = "Give inputs like those that it was calibrated on"
 STRAY = "If that is meant, pass arithmetic='16bit_throughout'"
 
 
@@ -62,64 +63,63 @@ class ModelVerdict:
         lowerings = known.lowerings(case)
         known.select(case)
         if dropout := own.training_node():
-            gap = f"{dropout} drops values at random: export the model in evaluation mode"
-            return Verdict(discriminating=False, gaps=(gap,))
+            return _undecided(f"{dropout} drops values at random: export it in evaluation mode")
         if (random := own.random_node()) and known.is_foreign and not known.has_other_graph:
-            gap = f"{random} draws random numbers: check the ONNX file alone, or against another"
-            return Verdict(discriminating=False, gaps=(gap,))
-        has_shapes = random or all(got[name].shape == x.shape for name, x in expected.items())
-        parts = known.parts(case, declared) if has_shapes else None
-        known.select(case)
-        clipping: dict[int, float] = parts.clipping if parts else own.clipping()
+            return _undecided(f"{random} draws random numbers: give an ONNX reference, or none")
+        parts, clipping = known.parts(case, declared), known.clipping(case, declared)
         # What lies behind a quantiser that clips much says nothing of the graph.
         spoilt = min((i for i, x in clipping.items() if x > MUCH_CLIPPING), default=math.inf)
         if parts and parts.fault and max(parts.fault.nodes) < spoilt:
             return _failed(parts)
-        as_run = self._runtimes_parts(case, declared) if has_shapes else None
-        if as_run and as_run.fault:
+        if (as_run := self._runtimes_parts(case, declared)) and as_run.fault:
             return _failed(as_run)
+
+        is_right = not known.is_foreign or bool(parts and parts.is_whole)
+        have_parts_passed = is_right and bool(as_run and as_run.is_whole)
         # Once the parts have shown the graph right, its own outputs give the narrower bound.
-        is_graph_right = not known.is_foreign or bool(
-            (lowerings or random) and parts and parts.is_whole
-        )
-        known.select(case)
+        is_own = is_right and bool(lowerings or not known.is_foreign)
         if random:
-            reason = f"{random} draws random numbers, so only parts were"
-            verdict = Verdict(discriminating=False, unjudged={"the model as a whole": reason})
+            verdict = _only_by_parts(f"{random} draws random numbers")
+        elif have_parts_passed and self._has_shapes_of_its_own(case, expected, got):
+            verdict = _only_by_parts("rounding decides the shapes of its outputs")
         else:
-            arithmetic = known.arithmetic_of(case, declared, is_converted=not is_graph_right)
-            verdict, width = own.judge(
-                None if is_graph_right else expected, got, arithmetic, bool(lowerings), most_runs
-            )
+            arithmetic = known.arithmetic_of(case, declared, is_converted=not is_own)
+            known.select(case)
+            rest = got, arithmetic, bool(lowerings), most_runs
+            verdict, width = own.judge(None if is_own else expected, *rest)
             if lowerings and width >= 1:
                 verdict = replace(verdict, discriminating=False)
+            if not verdict.problem:
+                self._closeness[case.name] = closeness(expected, got, width)
+
         most, at = max(((x, i) for i, x in clipping.items()), default=(0, 0))
         clipper = name_of(known.graph(case).nodes[at]) if most else ""
         clips = f"the quantiser {clipper} clips {most:.0%} of its input at its calibrated range"
-        if verdict.problem and (is_graph_right or most < SOME_CLIPPING):
+        if verdict.problem and (is_own or most < SOME_CLIPPING):
             return verdict
         if verdict.problem or (known.is_foreign and most > MUCH_CLIPPING):
-            gap = f"{clips}, which is no rounding. Give inputs like those that it was calibrated on"
-            return Verdict(discriminating=False, gaps=(gap,))
-        if not random:
-            self._closeness[case.name] = closeness(expected, got, width)
+            return _undecided(f"{clips}, which is no rounding. {CALIBRATED}")
         self._passed_parts[case.name] = [x for x in (parts, as_run) if x]
         self._lowerings |= dict.fromkeys(lowerings)
-        is_right = not known.is_foreign or bool(parts and parts.is_whole)
-        unjudged, is_all = dict(verdict.unjudged), False
+        is_told = verdict.discriminating or have_parts_passed
+        verdict = replace(verdict, discriminating=is_told, notes=(clips,) * (most > SOME_CLIPPING))
+        return self._with_what_was_not_judged(case, verdict)
+
+    def _has_shapes_of_its_own(self, case: Case, expected: Results, got: Results) -> bool:
+        """Whether its outputs are not shaped as expected, but as in the run that was judged."""
+        shown = self.shown(case)
+        return bool(shown and shapes(expected) != shapes(got) == shapes(as_tensors(shown[1])))
+
+    def _with_what_was_not_judged(self, case: Case, verdict: Verdict) -> Verdict:
+        known, unjudged, is_all = self.evidence, dict(verdict.unjudged), False
         if self.is_onnx_runtime and not known.is_foreign:
-            kinds, is_all = own.unjudged()
+            known.select(case)
+            kinds, is_all = known.own.unjudged()
             unjudged |= kinds
-        if not as_run and self._wants_its_tensors(case):
-            unjudged["each node within the model"] = "it could not show its tensors"
+        if self._wants_its_tensors(case) and not self.shown(case):
+            unjudged["each node within the model"] = "the backend could not show its tensors"
         gap = "only the runtime under test can evaluate its nodes: give a reference"
-        return replace(
-            verdict,
-            discriminating=verdict.discriminating or bool(is_right and as_run and as_run.is_whole),
-            unjudged=unjudged,
-            notes=(clips,) * (most > SOME_CLIPPING),
-            gaps=(gap,) * is_all,
-        )
+        return replace(verdict, unjudged=unjudged, gaps=(gap,) * is_all)
 
     def _wants_its_tensors(self, case: Case) -> bool:
         """Outputs that were given outrank our evaluation, where they are fine enough to decide."""
@@ -198,9 +198,11 @@ class ModelVerdict:
                 f"and {undecided:.1%} of them are undecided"
             )
         if judged := [x for parts in self._passed_parts.values() for x in parts if x.count]:
+            error = max(x.largest_error for x in judged)
             count, widest = sum(x.count for x in judged), max(x.widest for x in judged)
             result.notes.append(
-                f"{count} parts were judged alone, each within {widest:.2g} times its size"
+                f"{count} parts were judged alone, with errors of up to {error:.2g} "
+                f"and bounds of up to {widest:.2g} times their size"
             )
         if self._lowerings:
             result.notes.append(f"it was judged as a {' and '.join(self._lowerings)} model")
@@ -209,3 +211,12 @@ class ModelVerdict:
 def _failed(parts: Parts) -> Verdict:
     assert parts.fault is not None
     return Verdict(parts.fault.words, max(parts.shares.values()), 1)
+
+
+def _undecided(gap: str) -> Verdict:
+    return Verdict(discriminating=False, gaps=(gap,))
+
+
+def _only_by_parts(reason: str) -> Verdict:
+    unjudged = {"the model as a whole": f"{reason}, so only its parts were"}
+    return Verdict(discriminating=False, unjudged=unjudged)

@@ -170,3 +170,44 @@ def test_a_convolution_whose_bias_is_rounded_to_the_steps_of_its_sums():
         return model(ends.replace("BODY", body), w=steps, step=step * np.float32(factor), **rest)
 
     assert [named(quantised(factor), plain) for factor in (1, 1.01)] == [[], ["filter"]]
+
+
+@pytest.mark.parametrize("form", ["dynamic", "qdq by channel", "int4"])
+def test_a_few_changed_weights_are_named(form):
+    down = WEIGHTS["down"].copy()
+    down[3, :4] *= -1
+    down[9, 7] = -down[:, 7].max()
+    assert named(converted(block(down=down), form)) == ["narrow"]
+
+
+def test_weights_that_were_clipped_pass():
+    low, high = np.quantile(WEIGHTS["down"], [0.005, 0.995]).tolist()
+    assert named(converted(block(down=WEIGHTS["down"].clip(low, high)), "dynamic")) == []
+
+
+def test_one_changed_bias_among_many_is_no_correction():
+    def graph(change):
+        rng, lines, weights = np.random.default_rng(5), [], {}
+        for i in range(6):
+            weights[f"w{i}"], weights[f"b{i}"] = (rng.normal(0, 0.2, x) for x in ((32, 32), 32))
+            lines.append(f"p{i} = MatMul(x{i}, w{i}) [shift{i}] s{i} = Add(p{i}, b{i})")
+            lines.append(f"x{i + 1} = Tanh(s{i})")
+        weights["b3"] += change
+        text = f"(float[8, 32] x0) => (float[8, 32] x6) {{ {' '.join(lines)} }}"
+        return model(text, **{name: x.astype(np.float32) for name, x in weights.items()})
+
+    assert named(lowered(graph(1e-3), "dynamic"), graph(0)) == ["shift3"]
+
+
+def test_outputs_whose_shapes_rounding_decides():
+    exact = np.sort((X @ WEIGHTS["up"]).ravel())
+
+    def graph():
+        text = """(float[8, 32] x) => (float[?] y) { a = MatMul(x, up) b = Reshape(a, flat)
+            low = Less(b, start) high = Greater(b, end) keep = Or(low, high)
+            y = Compress(b, keep) }"""
+        ends = {"start": exact[-1] - np.float32(1e-4), "end": exact[-1] + np.float32(1e-4)}
+        return model(text, flat=np.array([-1]), up=WEIGHTS["up"], **ends)
+
+    report = opconform.check_model(lowered(graph(), "int4"), X, reference=graph())
+    assert report and "rounding decides the shapes" in repr(report), report
