@@ -129,7 +129,7 @@ class GraphReference:
         def watch(_: int, results: Values) -> None:
             for name, x in results.items():
                 if name in self._graph.data and isinstance(x, np.ndarray):
-                    steps.add(name, x, self._evaluator.dtypes[name])
+                    steps.add(name, x, self._evaluator.dtypes.get(name, ""))
 
         self.select(inputs)
         watch(0, feeds := self._feeds or {})

@@ -201,3 +201,16 @@ def test_a_dropout_in_training_mode_is_not_blamed():
     graphs = (model(text, ratio=np.float32(0.5), on=np.bool_(x)) for x in (True, False))
     statuses = [opconform.check_model(x, X).results[0].status for x in graphs]
     assert statuses == ["inconclusive", "passed"]
+
+
+def test_an_input_of_a_dtype_that_operators_lack_does_not_stop_the_search():
+    def graph(kind):
+        return model(
+            f"(uint16[4] x) => (float[4] y) {{ a = Cast<to = 1>(x) [wave] y = {kind}(a) }}"
+        )
+
+    inputs = np.arange(4, dtype=np.uint16)
+    assert (
+        opconform.check_model(graph("Sin"), inputs, reference=graph("Cos")).failures[0].node
+        == "wave"
+    )
