@@ -70,7 +70,9 @@ class Originals:
         """Those of its size and mostly of its signs, in its shape."""
         shape, size = weight.values.shape, weight.values.size
         some = np.random.default_rng(0).integers(size or 1, size=SAMPLE * (size > 0))
-        signs = np.sign(weight.values.flat[some])
+        values = weight.values.flat[some]
+        reach = np.broadcast_to(weight.reach, shape).flat[some]
+        signs = np.sign(values) * (np.abs(values) > 3 * reach)
         for name, file in self._by_size.get(size, {}).items():
             stored = file.read()
             is_transposed = stored.ndim == 2 and stored.T.shape == shape
@@ -100,7 +102,10 @@ def _multiples(x: Array, weight: Rounded) -> Iterator[Original]:
 
 
 def _changed(x: Array, weight: Rounded) -> Iterator[Original]:
-    """It with the weight's own elements where a few are too far off for any way of rounding."""
+    """It with the weight's own elements where those are too far off for any way of rounding."""
+    shifts = (weight.values - x) / weight.reach
+    if abs(shifts.mean()) > 1.5 and shifts.std() < 1:  # As by a wrong zero point.
+        yield Original(weight.values, np.zeros(()))
     errors = np.abs(x - weight.values) - SLACK * np.abs(x)
     is_clipped = weight.is_end & (np.abs(x) > np.abs(weight.values)) & (x * weight.values > 0)
     is_off = (errors > weight.reach) & ~is_clipped

@@ -297,7 +297,8 @@ class Walk:
 
 
 def main_node(miss: Miss, kinds: Sequence[str]) -> int:
-    """The one to name: a part's first stray, its last with weights, or its first to compute."""
+    """The one to name: a stray before a part's end, or else its last with weights, if it has any."""
     heavy = [index for index in miss.nodes if has_weights(kinds[index])]
     computing = [index for index in miss.nodes if kinds[index] not in CONVERTING]
-    return (miss.strays or heavy[::-1] or computing or miss.nodes[::-1])[0]
+    earlier = [index for index in miss.strays if index != miss.nodes[-1]]
+    return (earlier or heavy[::-1] or miss.strays or computing or miss.nodes[::-1])[0]

@@ -211,3 +211,13 @@ def test_outputs_whose_shapes_rounding_decides():
 
     report = opconform.check_model(lowered(graph(), "int4"), X, reference=graph())
     assert report and "rounding decides the shapes" in repr(report), report
+
+
+@pytest.mark.parametrize(
+    ("name", "change"), [("zero_point", 1), ("zero_point", -1), ("quantized", None)]
+)
+def test_a_weight_that_was_spoilt_after_it_was_quantised(name, change):
+    graph = converted(block(), "dynamic")
+    with_weight(graph, f"down_{name}", lambda x: x + change if change else x * 0)
+    (failure,) = opconform.check_model(graph, X, reference=block()).failures
+    assert failure.node == "narrow_quant"
