@@ -47,10 +47,14 @@ def distance(runs: Runs, twin: Array, dtype: str) -> Distance:
     noise = float((variance * counted).sum()) ** 0.5 / size
     limit = (COARSE_LIMIT if noise > COARSE_FROM else FINE_LIMIT) + 6 / count**0.5
     ratios = (np.square(errors) / variance).reshape(own.shape)
+    share = float(ratios.sum() / count) ** 0.5 / limit
+    relative = float(np.linalg.norm(errors)) / size if size < np.inf else np.inf
+    if 0 < noise <= COARSE_FROM:  # An error in a few huge channels is lost among the others.
+        share = max(share, relative / noise / limit)
     return Distance(
-        float(ratios.sum() / count) ** 0.5 / limit,
+        share,
         limit * noise,
-        float(np.linalg.norm(errors)) / size if size < np.inf else np.inf,
+        relative,
         tuple(map(int, np.unravel_index(ratios.argmax(), own.shape))),
         runs.mended is not own
         and _is_explained(runs, twin, np.reshape(counted / variance**0.5, own.shape)),

@@ -110,7 +110,9 @@ class Evidence:
         """The graph against the reference's steps, if it has any."""
         if self.reference is None:
             return None
-        arithmetic = self.arithmetic_of(case, declared, is_converted=True)
+        arithmetic = self.arithmetic_of(case, declared, is_converted=True)._replace(
+            is_evaluated=True
+        )
         outputs = [x.name for x in self.model.graph.output], sequences_of(self.model)
         with tempfile.TemporaryDirectory() as folder:
             steps = Steps(Path(folder), {} if self.is_unrounded(case) else None)

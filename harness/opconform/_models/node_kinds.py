@@ -28,6 +28,10 @@ PRODUCTS = _names("Conv ConvTranspose FusedConv FusedGemm FusedMatMul Gemm MatMu
 # These are off by a rounding of 1, as their textbook forms are near 0; the gated ones, of x.
 BOUNDED = _names("Celu Cos Elu Erf HardSigmoid Selu Sigmoid Sin Softplus Tanh")
 GATED = _names("BiasGelu FastGelu Gelu HardSwish Mish QuickGelu Swish")
+NORMS = _names("""
+    LayerNormalization RMSNormalization SimplifiedLayerNormalization SkipLayerNormalization
+    SkipSimplifiedLayerNormalization
+""")
 RANDOM = _names(
     "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike"
 )

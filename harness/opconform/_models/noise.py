@@ -22,6 +22,7 @@ from .node_kinds import (
     ELEMENTWISE,
     GATED,
     MOVING,
+    NORMS,
     PRODUCTS,
     QUANTISED_INPUTS,
     QUANTISERS,
@@ -45,6 +46,7 @@ class Arithmetic(NamedTuple):
         name: The arithmetic of its other dtypes.
         narrow: The 16-bit dtypes that it may use. Tensors of another count as float32.
         is_converted: Whether it is held against other weights, from which its own were rounded.
+        is_evaluated: Whether no runtime's results are judged, so that all errors are a reference's.
     """
 
     dtype: str
@@ -52,6 +54,7 @@ class Arithmetic(NamedTuple):
     name: str
     narrow: frozenset[str] = SIXTEEN_BITS
     is_converted: bool = False
+    is_evaluated: bool = False
 
     def allowed(self, dtype: str) -> str:
         return "float32" if dtype in SIXTEEN_BITS - self.narrow else dtype
@@ -106,6 +109,9 @@ class Noise:
             return [
                 np.asarray(run.rounded(y, np.abs(inputs[node.input[0]]))) if kind in GATED else y
             ]
+        if kind in NORMS and self.arithmetic.is_evaluated:
+            # A reference sums in pairs or in float64. A kernel's serial sum would hide an epsilon.
+            return [run.after(Kind.POINTWISE, widen(y)) for y in evaluate(inputs, None)]
         seen = run.steps_seen
         try:
             with reference_run(self.arithmetic.allowed(dtype), run):

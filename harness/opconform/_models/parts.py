@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opconform._backends.onnx.values import as_tensors
-from opconform._spec import FLOATS, Array, Results, widen
+from opconform._spec import FLOATS, Array, Results, is_float, widen
 from opconform._verdict import Steps, sketch
 
 from .distance import MASKED, Distance, Runs, distance
@@ -107,6 +107,8 @@ class Walk:
         graph, parts = self._graph, self._parts
         for values in self._values:
             values.update(feeds)
+        for fed in (sketch(widen(x)) for x in as_tensors(feeds).values() if is_float(x)):
+            self._taken |= {k for k, x in enumerate(self._theirs.sketches) if not fed.distance(x)}
         parts.is_whole = any((x == x).any() for x in as_tensors(expected).values())
         last_use = {name: index for index, node in enumerate(graph.nodes) for name in reads(node)}
         for index, node in enumerate(graph.nodes):
@@ -297,7 +299,7 @@ class Walk:
 
 
 def main_node(miss: Miss, kinds: Sequence[str]) -> int:
-    """The one to name: a stray before a part's end, or else its last with weights, if it has any."""
+    """The one to name: a stray before a part's end, or else its last with weights."""
     heavy = [index for index in miss.nodes if has_weights(kinds[index])]
     computing = [index for index in miss.nodes if kinds[index] not in CONVERTING]
     earlier = [index for index in miss.strays if index != miss.nodes[-1]]

@@ -247,3 +247,33 @@ def test_a_node_that_only_moves_data_is_named():
 
     (failure,) = opconform.check_model(graph("b, a"), X, reference=graph("a, b")).failures
     assert failure.node == "join"
+
+
+@pytest.mark.parametrize("has_huge_channel", [False, True])
+def test_an_epsilon_that_changes_a_wide_norm_by_a_few_millionths(has_huge_channel):
+    import onnx
+    import torch
+
+    def graph(eps):
+        model = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["": 17]>
+            g (float[4, 768] x) => (float[4, 64] y) {{
+                [norm] a = LayerNormalization<epsilon = {eps}>(x, gain) y = MatMul(a, w) }}""")
+        weights = {"gain": np.ones(768, np.float32), "w": weight}
+        model.graph.initializer.extend(
+            onnx.numpy_helper.from_array(y, n) for n, y in weights.items()
+        )
+        return model
+
+    def twin(x):
+        return torch.nn.functional.layer_norm(x, (768,)) @ torch.tensor(weight)
+
+    rng = np.random.default_rng(4)
+    x, weight = (
+        13 * rng.standard_normal((4, 768), np.float32),
+        rng.standard_normal((768, 64), np.float32),
+    )
+    if has_huge_channel:
+        x = np.where(np.arange(768) == 7, np.float32(360), x / 50)
+    for reference in (graph(1e-5), twin):
+        assert opconform.check_model(graph(1e-5), x, reference=reference)
+        assert opconform.check_model(graph(1e-3), x, reference=reference).failures[0].node == "norm"
