@@ -93,7 +93,7 @@ class Diagnosis:
             others = [name_of(nodes[i]) for i in miss.nodes if nodes[i] is not node]
             lines += [f"or another of its part: {', '.join(others[:SHOWN_NODES])}"] * bool(others)
             found.node = name_of(node)
-            if part := self.own.part(miss.nodes, [miss.name]):
+            if part := self.own.part(miss.nodes, [miss.name], miss.twins):
                 meant = {miss.name: miss.meant.astype(part.expected[miss.name].dtype)}
                 alone = rounding and self.own.judge_part(meant, rounding, True)
                 if alone and alone.discriminating and not alone.problem:

@@ -168,13 +168,19 @@ class GraphReference:
             weight.name = name
         return model.SerializeToString(), inner
 
-    def part(self, nodes: Sequence[int], outputs: Sequence[str]) -> Part | None:
-        """It becomes the one that `judge_part` judges. None if it cannot be judged alone."""
+    def part(
+        self, nodes: Sequence[int], outputs: Sequence[str], twins: Values | None = None
+    ) -> Part | None:
+        """It becomes the one that `judge_part` judges. None if it cannot be judged alone.
+
+        Its inputs are the graph's own tensors, or these `twins` of them.
+        """
         members = [self._graph.nodes[index] for index in nodes]
         made = {x for node in members for x in writes(node)}
         if not made.issuperset(outputs) or not all(map(self._can_stand_alone, members)):
             return None
         inputs = self._values(self._graph.inputs_of(nodes))
+        inputs |= self._evaluator.rounded({n: x for n, x in (twins or {}).items() if n in inputs})
         self._part = PartRuns(self._evaluator, nodes, inputs, outputs)
         expected = self._part.rounded
         feeds = {n: x for n, x in inputs.items() if n in self._graph.data or isinstance(x, list)}

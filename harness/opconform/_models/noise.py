@@ -103,12 +103,11 @@ class Noise:
             return evaluate(inputs, None)
         if kind in PRODUCTS:
             return self._of_products(node, evaluate, inputs, run)
-        if kind in BOUNDED | GATED:
-            (y,) = evaluate(inputs, None)
-            y = run.after(Kind.BOUNDED, widen(y))
-            return [
-                np.asarray(run.rounded(y, np.abs(inputs[node.input[0]]))) if kind in GATED else y
-            ]
+        if kind in BOUNDED:
+            return [run.after(Kind.BOUNDED, widen(y)) for y in evaluate(inputs, None)]
+        if kind in GATED:
+            (y,), size = evaluate(inputs, None), sum(np.abs(widen(x)) for x in inputs.values())
+            return [np.asarray(run.rounded(run.after(Kind.POINTWISE, widen(y)), size))]
         if kind in NORMS and self.arithmetic.is_evaluated:
             # A reference sums in pairs or in float64. A kernel's serial sum would hide an epsilon.
             return [run.after(Kind.POINTWISE, widen(y)) for y in evaluate(inputs, None)]

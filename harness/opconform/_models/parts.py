@@ -8,6 +8,7 @@ tensor with no twin may be a step that the other model lacks. docs/models.md has
 import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,7 +31,7 @@ from .node_kinds import (
     is_requantising,
 )
 from .node_runner import CannotEvaluate
-from .noise import MOST_QUANTISED, Arithmetic, Noise
+from .noise import MOST_QUANTISED, SIXTEEN_BITS, Arithmetic, Noise
 
 NEAR_SHARE = 0.3  # Of its size: a tensor that is this close is what it was meant to be.
 # A scale or a bias that was moved spoils the tensors of two sums at most, before it is made up for.
@@ -48,6 +49,7 @@ class Miss(NamedTuple):
     name: str
     nodes: Sequence[int]
     strays: Sequence[int]
+    twins: Results  # Those that they started from.
     meant: Array
     words: str
 
@@ -62,6 +64,7 @@ class Lineage(NamedTuple):
     may_jump: bool = False
     is_quantised: bool = False
     strays: frozenset[int] = frozenset()
+    twins: Results = MappingProxyType({})
 
 
 @dataclass
@@ -149,6 +152,8 @@ class Walk:
     def _judged(self, index: int, name: str, expected: Array | None) -> Lineage:
         node, value = self._graph.nodes[index], self._values[OWN][name]
         before = [self._lineages[x] for x in reads(node) if x in self._lineages]
+        ends = (x for x in reads(node) if x in self._lineages and not self._lineages[x].nodes)
+        twins = {x: self._values[OWN][x] for x in ends}
         misses = [x.miss for x in before if x.miss]
         own = Lineage(
             frozenset([index]).union(*(x.nodes for x in before if not x.miss)),
@@ -158,6 +163,7 @@ class Walk:
             self._evaluator.decides(index, self._graph.outputs) or any(x.may_jump for x in before),
             node.op_type in QUANTISED_INPUTS or any(x.is_quantised for x in before),
             frozenset().union(*(x.strays for x in before if not x.miss)),
+            twins | {key: y for x in before if not x.miss for key, y in x.twins.items()},
         )
         is_moved = node.op_type in MOVING and before and not any(x.nodes for x in before)
         if is_moved and expected is None and not self._is_unlike_its_namesake(name, value):
@@ -197,7 +203,9 @@ class Walk:
             self._values[MENDED][name] = np.where(first[1] < MASKED, value, first[1])
             self._values[CONTROL][name] = self._values[NOISY][name]
         words = self._words(name, first[1], first[0])
-        miss = own.miss or Miss(name, sorted(own.nodes), sorted(own.strays), first[1], words)
+        miss = own.miss or Miss(
+            name, sorted(own.nodes), sorted(own.strays), own.twins, first[1], words
+        )
         count = own.misses + (own.has_sum or self._by_name)
         return own._replace(miss=miss, misses=count, has_sum=False)
 
@@ -254,8 +262,9 @@ class Walk:
         taken = np.where(is_masked, own, twin) if dtype in FLOATS else twin.astype(own.dtype)
         for values, noise in zip(self._values, self._noises):
             values[name] = noise.on_stored(taken, dtype) if noise and dtype in FLOATS else taken
-        if is_masked.any():  # A row that is all masked follows the mask's number, which may differ.
-            self._values[-1][name] = np.where(is_masked, twin, self._values[-1][name])
+        # A row that is all masked follows the mask's number, which 16 bits may not hold.
+        if dtype in SIXTEEN_BITS and (is_clamped := is_masked & np.isfinite(twin)).any():
+            self._values[-1][name] = np.where(is_clamped, twin, self._values[-1][name])
         self._values[UNLED][name] = self._farthest(own, key, taken, found.width)
         self._taken |= {key} if key is not None else set()
         self._parts.count += 1

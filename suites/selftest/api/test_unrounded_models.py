@@ -6,6 +6,7 @@ import pytest
 
 import opconform
 from api.test_deployed_models import X, lowered, model
+from api.test_wrong_node import passes_again, saved_node
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 RNG = np.random.default_rng(3)
@@ -221,3 +222,30 @@ def test_a_weight_that_was_spoilt_after_it_was_quantised(name, change):
     with_weight(graph, f"down_{name}", lambda x: x + change if change else x * 0)
     (failure,) = opconform.check_model(graph, X, reference=block()).failures
     assert failure.node == "narrow_quant"
+
+
+@pytest.mark.parametrize("form", ["float16", "dynamic"])
+def test_a_row_that_the_reference_sets_to_0_is_no_rounding(form):
+    def graph(mask):
+        text = """(float[8, 32] x) => (float[8, 64] y) { a = Add(x, mask) [weigh] b = Softmax(a)
+            bad = IsNaN(b) c = Where(bad, zero, b) y = MatMul(c, up) }"""
+        mask = np.where(np.tri(8, 32, -1), 0, mask).astype(np.float32)
+        return model(text, mask=mask, zero=np.float32(0), up=WEIGHTS["up"])
+
+    assert named(lowered(graph(-1e4), form), graph(-np.inf))
+
+
+def test_a_gate_on_tiny_values_keeps_a_narrow_bound():
+    graph = model("(float[8, 32] x) => (float[8, 32] y) { y = HardSwish(x) }")
+    assert opconform.check_model(graph, X * np.float32(1e-12))
+
+
+def test_a_saved_part_passes_once_its_node_is_mended():
+    (failure,) = opconform.check_model(
+        converted(block('Gelu<approximate = "none">', "Relu"), "dynamic"), X, reference=block()
+    ).failures
+    assert not passes_again(failure)
+    part = onnx.load(path := saved_node(failure) / "model.onnx")
+    part.graph.node[0].op_type = "Gelu"
+    onnx.save(part, path)
+    assert passes_again(failure)
