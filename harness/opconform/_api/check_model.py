@@ -23,6 +23,14 @@ from opconform._models import arguments
 from opconform._models.check import ModelCheck
 from opconform._models.drawn import Drawer, Drawn, flags_of
 from opconform._models.evidence import Evidence
+from opconform._models.given import (
+    as_declared,
+    listed,
+    read_feeds,
+    read_names,
+    read_values,
+    sequences_of,
+)
 from opconform._models.run import ModelRun
 from opconform._models.samples import Samples, as_case
 from opconform._models.source import CannotJudge, Source, graph_source, torch_source, what_happened
@@ -77,7 +85,7 @@ def check_model(
     if expected is not None and reference is not None:
         raise UsageError("give `expected` or `reference`, and not both")
     chosen = arguments.read_backends(
-        backends, arguments.listed(libraries), providers, session_options, arithmetic
+        backends, listed(libraries), providers, session_options, arithmetic
     )
     file = None if callable(model) else arguments.read_model(model)
     given, weights_folder = file or (None, None)
@@ -96,9 +104,9 @@ def check_model(
     if given and (reason := arguments.why_not_judged(given)):
         return unsupported(reason)
     drawer = Drawer(given, inputs) if given and isinstance(inputs, Drawn) else None
-    feeds: Results = drawer.first if drawer else arguments.read_feeds(inputs, input_names, given)
+    feeds: Results = drawer.first if drawer else read_feeds(inputs, input_names, given)
     fed, outputs = (fed_values(given), list(given.graph.output)) if given else ([], [])
-    others = [arguments.read_values("other_inputs", x, list(feeds), fed) for x in other_inputs]
+    others = [read_values("other_inputs", x, list(feeds), fed) for x in other_inputs]
     if callable(reference) and as_tensors(feeds).keys() != feeds.keys():
         raise UsageError(
             "a model that takes strings or sequences needs an ONNX reference, or `expected`"
@@ -121,7 +129,7 @@ def check_model(
         tested = source_of(file or model, "the model")
         source = tested if reference is None else source_of(reference, "the reference")
         names = _output_names(output_names, expected, tested, feeds)
-        sequences = arguments.sequences_of(given)
+        sequences = sequences_of(given)
         samples, notes = Samples(lambda x: source.named_outputs(x, names, sequences)), []
         try:
             if drawer:
@@ -130,7 +138,7 @@ def check_model(
             if not samples.pairs:
                 is_given = expected is not None
                 wanted = (
-                    arguments.read_values("expected", expected, names, outputs)
+                    read_values("expected", expected, names, outputs)
                     if is_given
                     else samples.outputs_of(feeds)
                 )
@@ -155,7 +163,7 @@ def check_model(
             exported, problem = onnx.ModelProto(), f"the export {what_happened(error)}"
         has_other = expected is not None or reference is not None
         cases = [
-            as_case(name, number, x, arguments.as_declared(y, exported) if has_other else y, atol)
+            as_case(name, number, x, as_declared(y, exported) if has_other else y, atol)
             for number, (x, y) in enumerate(samples.pairs)
         ]
         trial = ModelCheck(
@@ -193,12 +201,12 @@ def _output_names(given: Any, expected: Any, tested: Source, feeds: Results) -> 
     """The keys of `expected` name the outputs, in the model's order if they are its own."""
     if tested.output_names:
         names = tested.output_names
-        return arguments.read_names("output", names if given is None else given, len(names))
+        return read_names("output", names if given is None else given, len(names))
     count = len(tested.outputs(feeds))
     if given is None and isinstance(expected, Mapping):
         keys = tested.keys(feeds)
         given = keys if set(keys) == set(expected) else list(expected)
-    return arguments.read_names("output", given, count)
+    return read_names("output", given, count)
 
 
 def _shapes(inputs: Results) -> str:

@@ -13,7 +13,7 @@ from opconform._backends.onnx.values import from_tensors
 from opconform._spec import Case, Precision, dtype_name
 from opconform._verdict import Steps
 
-from .arguments import sequences_of
+from .given import sequences_of
 from .graph import ModelGraph
 from .lowering import is_quantised, narrow_floats
 from .noise import SIXTEEN_BITS, Arithmetic

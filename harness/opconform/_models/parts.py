@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opconform._backends.onnx.values import as_tensors
-from opconform._spec import FLOATS, Array, Results, is_float, widen
-from opconform._verdict import Steps, sketch
+from opconform._spec import FLOATS, Array, Results
+from opconform._verdict import Steps
 
 from .distance import MASKED, Distance, Runs, distance
 from .evaluator import Evaluator, are_equal
@@ -32,11 +32,11 @@ from .node_kinds import (
 )
 from .node_runner import CannotEvaluate
 from .noise import MOST_QUANTISED, SIXTEEN_BITS, Arithmetic, Noise
+from .twins import Twins
 
 NEAR_SHARE = 0.3  # Of its size: a tensor that is this close is what it was meant to be.
 # A scale or a bias that was moved spoils the tensors of two sums at most, before it is made up for.
 MISSES = 3
-SAME_SKETCH = 1e-5
 OWN, UNLED, MENDED, CONTROL, NOISY = range(5)  # The runs, as `Runs` lists them.
 
 
@@ -103,15 +103,13 @@ class Walk:
         self._noises = [*[None] * NOISY, *(Noise(n, arithmetic, sizes) for n in range(runs))]
         self._values: list[dict[str, Any]] = [{} for _ in self._noises]
         self._lineages: dict[str, Lineage] = {}
-        self._taken: set[int] = set()
         self._parts = Parts()
 
     def run(self, feeds: Results, expected: Results) -> Parts:
         graph, parts = self._graph, self._parts
         for values in self._values:
             values.update(feeds)
-        for fed in (sketch(widen(x)) for x in as_tensors(feeds).values() if is_float(x)):
-            self._taken |= {k for k, x in enumerate(self._theirs.sketches) if not fed.distance(x)}
+        self._twins = Twins(self._theirs, feeds, self._by_name)
         parts.is_whole = any((x == x).any() for x in as_tensors(expected).values())
         last_use = {name: index for index, node in enumerate(graph.nodes) for name in reads(node)}
         for index, node in enumerate(graph.nodes):
@@ -166,7 +164,7 @@ class Walk:
             twins | {key: y for x in before if not x.miss for key, y in x.twins.items()},
         )
         is_moved = node.op_type in MOVING and before and not any(x.nodes for x in before)
-        if is_moved and expected is None and not self._is_unlike_its_namesake(name, value):
+        if is_moved and expected is None and not self._twins.is_unlike_its_namesake(name, value):
             return Lineage()
         if node.op_type in RANDOM and self._by_name:
             return Lineage(may_jump=not self._take_as_drawn(name))
@@ -180,7 +178,7 @@ class Walk:
         may_repeat = node.op_type in CONVERTING and not own.miss
         first: tuple[Distance, Array] | None = None
         clipped = self._clipping(index)
-        for key, twin, is_meant in self._candidates(name, may_repeat, value, expected):
+        for key, twin, is_meant in self._twins.candidates(name, value, expected, may_repeat):
             found = distance(self._runs(name, clipped), clipped(twin), dtype)
             if own.miss and found.share <= 1 and found.is_from_the_miss:
                 return own._replace(misses=MISSES)
@@ -209,44 +207,12 @@ class Walk:
         count = own.misses + (own.has_sum or self._by_name)
         return own._replace(miss=miss, misses=count, has_sum=False)
 
-    def _is_unlike_its_namesake(self, name: str, value: Any) -> bool:
-        """For a twin that was only moved, whose sketch is enough to tell."""
-        if self._by_name or name not in self._theirs.keys or not isinstance(value, np.ndarray):
-            return False
-        theirs = self._theirs.sketches[self._theirs.keys[name]]
-        gap = sketch(value).distance(theirs)
-        return bool(
-            theirs.shape == value.shape and gap > SAME_SKETCH * np.linalg.norm(theirs.numbers)
-        )
-
-    def _candidates(self, name: str, may_repeat: bool, value: Array, expected: Array | None) -> Any:
-        """Each with its key, and whether it is known to be what the tensor is meant to be."""
-        theirs, namesake = self._theirs, self._theirs.keys.get(name)
-        if expected is not None:
-            yield from [(namesake, widen(expected), True)] * (expected.shape == value.shape)
-            return
-        if namesake is not None and theirs.sketches[namesake].size == value.size:
-            yield namesake, theirs.tensor(namesake, value.shape), True
-        if self._by_name or (own := sketch(value)).is_uniform:
-            return
-        keys = [
-            key
-            for key, other in enumerate(theirs.sketches)
-            if other.size == own.size and (may_repeat or key not in self._taken)
-        ]
-        nearest = min(keys, key=lambda key: own.distance(theirs.sketches[key]), default=None)
-        if nearest not in (None, namesake):
-            yield nearest, theirs.tensor(nearest, value.shape), False
-
     def _take_as_drawn(self, name: str) -> bool:
         """Goes on from the runtime's random numbers, if it has shown them."""
-        key, own = self._theirs.keys.get(name), self._values[OWN][name]
-        if key is None or self._theirs.sketches[key].size != own.size:
-            return False
-        drawn = self._theirs.tensor(key, own.shape)
-        for values in self._values:
+        drawn = self._twins.namesake(name, self._values[OWN][name])
+        for values in self._values if drawn is not None else ():
             values[name] = drawn
-        return True
+        return drawn is not None
 
     def _clipping(self, index: int) -> Callable[[Array], Array]:
         """What a quantiser clips is no fault of the nodes before it."""
@@ -265,29 +231,12 @@ class Walk:
         # A row that is all masked follows the mask's number, which 16 bits may not hold.
         if dtype in SIXTEEN_BITS and (is_clamped := is_masked & np.isfinite(twin)).any():
             self._values[-1][name] = np.where(is_clamped, twin, self._values[-1][name])
-        self._values[UNLED][name] = self._farthest(own, key, taken, found.width)
-        self._taken |= {key} if key is not None else set()
+        self._values[UNLED][name] = self._twins.farthest(own, key, taken, found.width)
+        self._twins.taken.add(key)
         self._parts.count += 1
         if found.relative < np.inf:  # Not for zeros.
             self._parts.largest_error = max(self._parts.largest_error, found.relative)
         self._parts.widest = max(self._parts.widest, found.width)
-
-    def _farthest(self, own: Array, key: int | None, twin: Array, width: float) -> Array:
-        """The tensor itself, or another of the other model's that would have done as its twin."""
-        if self._by_name or key is None or (twin < MASKED).any():
-            return own
-        sketches = self._theirs.sketches
-        gaps = {k: sketches[key].distance(x) for k, x in enumerate(sketches) if k > key}
-        rival = min(gaps, key=gaps.__getitem__, default=key)
-        if gaps.get(rival, np.inf) <= 2 * width * np.linalg.norm(sketches[key].numbers):
-            other = self._theirs.tensor(rival, twin.shape)
-            if (
-                np.linalg.norm(own - twin)
-                < np.linalg.norm(other - twin)
-                <= width * np.linalg.norm(twin)
-            ):
-                return other
-        return own
 
     def _runs(self, name: str, clipped: Callable[[Array], Array]) -> Runs:
         """Runs that share a tensor still share it."""

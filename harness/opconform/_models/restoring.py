@@ -41,6 +41,8 @@ def as_rounded(node: NodeProto, inputs: Values, dtypes: Mapping[str, str]) -> Ro
         powers = (values.view(np.uint32) & np.uint32(0x7F800000)).view(np.float32)
         # Converters raise what is too small to a subnormal number or two.
         least = np.float32(2 * float(finfo(dtype).smallest_subnormal))
+        if values.ndim > 1:  # Or they flush it.
+            powers = np.where(values == 0, float(finfo(dtype).tiny) / unit_roundoff(dtype), powers)
         return Rounded(name, values, np.maximum(powers * np.float32(unit_roundoff(dtype)), least))
     quantiser = Quantiser.of(node, inputs, stored)
     steps = stored.astype(np.float64) - quantiser.zero

@@ -10,7 +10,7 @@ from opconform._process import Raised, Start, WorkerCrash
 from opconform._spec import Array, Results, UsageError
 from opconform._verdict import Steps
 
-from . import arguments
+from .given import grouped, listed
 from .graph_reference import GraphReference
 from .node_runner import UnknownNode
 from .remote import Remote
@@ -63,7 +63,7 @@ class Source:
         self, outputs: list[Any], inputs: Results, names: Sequence[str], sequences: Sequence[str]
     ) -> dict[str, Any]:
         if self.output_names is None:
-            outputs = arguments.grouped(outputs, names, sequences)
+            outputs = grouped(outputs, names, sequences)
         keys = self.keys(inputs) if len(outputs) > 1 else ()
         if len(keys) == len(outputs) and set(names) <= set(keys):
             return {name: outputs[list(keys).index(name)] for name in names}
@@ -88,7 +88,7 @@ def torch_source(
     from opconform._backends.torch.model import TorchModel
 
     is_named = isinstance(inputs, Mapping)
-    examples = [inputs[name] for name in names] if is_named else arguments.listed(inputs)
+    examples = [inputs[name] for name in names] if is_named else listed(inputs)
     served = TorchModel(model, examples, names if is_named else (), arithmetic)
     return Source(Remote(served, start), f"in eager PyTorch, {label}")
 

@@ -153,5 +153,7 @@ def test_bad_values_are_refused():
         opconform.check_model(join(), X[0])
     with pytest.raises(opconform.UsageError, match="must hold numbers or strings"):
         opconform.check_model(join(), np.array([None]))
+    with pytest.raises(opconform.UsageError, match="not UTF-8"):
+        opconform.check_model(join(), np.array([b"\xff"]))
     with pytest.raises(opconform.UsageError, match="takes x as"):
         opconform.check_model(pair(), [X, X.T])

@@ -249,3 +249,12 @@ def test_a_saved_part_passes_once_its_node_is_mended():
     part.graph.node[0].op_type = "Gelu"
     onnx.save(part, path)
     assert passes_again(failure)
+
+
+def test_subnormal_weights_may_be_flushed():
+    def graph():
+        small = WEIGHTS["down"] * np.where(np.arange(32) % 16, 1, 2e-4).astype(np.float32)
+        return block(down=small)
+
+    flushed = with_weight(converted(graph(), "float16"), "down", lambda x: x * (abs(x) >= 2**-14))
+    assert named(flushed, graph()) == []
