@@ -16,7 +16,15 @@ from opconform._verdict.neighbours import magnitude
 
 from .graph import ModelGraph, Values, reads, writes
 from .lowering import Quantiser
-from .node_kinds import CONVERTING, MOVING, QUANTISED_INPUTS, QUANTISERS, STEPWISE, is_requantising
+from .node_kinds import (
+    CONVERTING,
+    MOVING,
+    QUANTISED_INPUTS,
+    QUANTISERS,
+    SELF_QUANTISING,
+    STEPWISE,
+    is_requantising,
+)
 from .node_runner import AS_WRITTEN, By, NodeRunner
 from .noise import Noise
 from .weights import Weights
@@ -88,11 +96,21 @@ class Evaluator:
         dtype, is_data = self.dtypes.get(name, ""), name in self.graph.data
         if not (is_data or noise.arithmetic.is_converted):
             return value
+        if is_data and name in node.input[:1] and self._may_quantise_its_data(node, noise):
+            return noise.as_8_bits(widen(value))
         if node.op_type in QUANTISED_INPUTS and name in node.input:
             return noise.on_quantised(node, list(node.input).index(name), value)
         if is_data or dtype not in FLOATS:
             return value
         return each_float(value, functools.partial(noise.on_weight, node, dtype=dtype))
+
+    def _may_quantise_its_data(self, node: NodeProto, noise: Noise) -> bool:
+        """A runtime may fuse a product and its quantised weight into a node that does."""
+        if node.op_type not in ("MatMul", "Gemm") or noise.arithmetic.is_evaluated:
+            return node.op_type in SELF_QUANTISING
+        maker, weight = self.graph.makers.get(node.input[1]), node.input[1]
+        is_dequantised = maker is not None and self.graph.nodes[maker].op_type == "DequantizeLinear"
+        return is_dequantised and weight not in self.graph.data
 
     def _stored(self, noise: Noise, node: NodeProto, name: str, value: Any) -> Any:
         """Rounded to its dtype, so that a later step which is exact stays so."""

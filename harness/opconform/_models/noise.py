@@ -26,7 +26,6 @@ from .node_kinds import (
     PRODUCTS,
     QUANTISED_INPUTS,
     QUANTISERS,
-    SELF_QUANTISING,
     SIMPLE,
 )
 from .node_runner import CannotEvaluate
@@ -163,9 +162,7 @@ class Noise:
         return np.asarray(moved)
 
     def on_quantised(self, node: NodeProto, position: int, x: Array) -> Array:
-        """Up to half a step, for an input that is quantised, or that the node quantises."""
-        if node.op_type in SELF_QUANTISING and position == 0 and x.size:
-            return np.asarray(x + self._half_steps(x.shape) * np.ptp([x.min(), 0, x.max()]) / 255)
+        """Up to half a step, for an input that holds quantised values."""
         if position not in QUANTISED_INPUTS.get(node.op_type, ()) or is_float(x):
             return x
         if not x.any():  # Zeros may have any scale, which must not excuse them.
@@ -180,6 +177,11 @@ class Noise:
         for shift in range(0, 8, bits):
             x = x ^ ((np.abs(self._half_steps(x.shape)) > 11 / 24) << shift).astype(x.dtype)
         return x
+
+    def as_8_bits(self, x: Array) -> Array:
+        """Up to half a step, for floats that a kernel may quantise itself."""
+        step = (x.max(initial=0) - x.min(initial=0)) / 255
+        return np.asarray(x + self._half_steps(x.shape) * step)
 
     def _run(self, dtype: str) -> LiveRun:
         return self._runs(self.arithmetic.allowed(dtype))

@@ -258,3 +258,33 @@ def test_subnormal_weights_may_be_flushed():
 
     flushed = with_weight(converted(graph(), "float16"), "down", lambda x: x * (abs(x) >= 2**-14))
     assert named(flushed, graph()) == []
+
+
+def stored_as(kind, factor):
+    """A layer with a dtype that ONNX Runtime's converters do not write."""
+    import ml_dtypes
+
+    weight, rest = WEIGHTS["up"] * np.float32(factor), {}
+    body = "v = DequantizeLinear<axis = 0, block_size = 16>(w, scale) [dense] a = MatMul(x, v)"
+    if kind == "int4":
+        scale = np.abs(weight.reshape(2, 16, 64)).max(1) / 7
+        steps = np.rint(weight / scale.repeat(16, 0)).astype(ml_dtypes.int4)
+    elif kind == "bfloat16":
+        steps, scale = weight.astype(ml_dtypes.bfloat16), np.float32(1)
+        body = "v = Cast<to = 1>(w) [dense] a = MatMul(x, v)"
+    else:
+        scale = np.abs(weight).max() / np.float32(448)
+        steps = (weight / scale).astype(ml_dtypes.float8_e4m3fn)
+        body = """q = QuantizeLinear(x, step, zero) d = DequantizeLinear(q, step, zero)
+            v = DequantizeLinear(w, scale) [dense] a = MatMul(d, v)"""
+        rest = {"step": np.float32(0.01), "zero": np.zeros((), ml_dtypes.float8_e4m3fn)}
+    text = f"(float[8, 32] x) => (float[8, 64] y) {{ {body} y = Tanh(a) }}"
+    return model(text, 21, w=steps, scale=scale, **rest)
+
+
+@pytest.mark.parametrize("kind", ["int4", "float8", "bfloat16"])
+def test_weights_of_other_dtypes(kind):
+    text = "(float[8, 32] x) => (float[8, 64] y) { a = MatMul(x, up) y = Tanh(a) }"
+    plain = model(text, up=WEIGHTS["up"])
+    found = [named(stored_as(kind, x), plain) for x in (1, 1.01)]
+    assert found == [[], ["dense"]]
