@@ -34,11 +34,16 @@ class Distance(NamedTuple):
     is_from_the_miss: bool  # Whether mending an earlier miss would bring the two closer.
 
 
+def mask_level(tensor: Array) -> float:
+    """Values below it are masks. Large sums of both signs are none."""
+    return min(MASKED, -8 * float(tensor.max(initial=0, where=np.isfinite(tensor))))
+
+
 @np.errstate(all="ignore")
 def distance(runs: Runs, twin: Array, dtype: str) -> Distance:
     own = runs.own
     # What is NaN or masked on both sides counts for nothing.
-    counted = ~((np.maximum(own, twin) < MASKED) | (np.isnan(own) & np.isnan(twin)))
+    counted = ~((np.maximum(own, twin) < mask_level(twin)) | (np.isnan(own) & np.isnan(twin)))
     counted &= ~np.isinf(twin) | (own != twin)
     errors = np.where(counted, np.nan_to_num(np.abs(own - twin), nan=np.inf, posinf=np.inf), 0)
     sizes = _square_of(twin, np.zeros(twin.shape)) * counted

@@ -12,6 +12,7 @@ from opconform._verdict import WeightFile
 FEWEST = 16  # Elements. Fewer could round alike by chance.
 SAMPLE = 256
 SLACK = 2.0**-22  # Of a weight, since converters divide in float32.
+LEAST_FACTOR = 2.0**-10  # One that is closer to 1 may be a second rounding, to float16.
 MOST_CHANGED = 0.1  # Of its elements. Quantisers that do not round to the nearest step move more.
 
 
@@ -98,6 +99,8 @@ def _multiples(x: Array, weight: Rounded) -> Iterator[Original]:
             if (low <= high).all():
                 factor = np.where((low <= 1) & (high >= 1), 1, low / 2 + high / 2)
                 spread = np.maximum(high - factor, factor - low) / np.abs(factor)
+                offset = np.abs(factor - 1)
+                spread = np.maximum(spread, offset * (offset < LEAST_FACTOR))
                 yield Original(x * factor, np.fmin(spread, 1))
 
 

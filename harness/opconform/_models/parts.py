@@ -17,7 +17,7 @@ from opconform._backends.onnx.values import as_tensors
 from opconform._spec import FLOATS, Array, Results
 from opconform._verdict import Steps
 
-from .distance import MASKED, Distance, Runs, distance
+from .distance import Distance, Runs, distance, mask_level
 from .evaluator import Evaluator, are_equal
 from .graph import reads
 from .lowering import Quantiser
@@ -198,7 +198,7 @@ class Walk:
         if first is None:
             return own
         if not own.miss:
-            self._values[MENDED][name] = np.where(first[1] < MASKED, value, first[1])
+            self._values[MENDED][name] = np.where(first[1] < mask_level(first[1]), value, first[1])
             self._values[CONTROL][name] = self._values[NOISY][name]
         words = self._words(name, first[1], first[0])
         miss = own.miss or Miss(
@@ -224,7 +224,7 @@ class Walk:
 
     def _take(self, name: str, key: int | None, twin: Array, found: Distance) -> None:
         own, dtype = self._values[OWN][name], self._evaluator.dtypes[name]
-        is_masked = twin < MASKED
+        is_masked = twin < mask_level(twin)
         taken = np.where(is_masked, own, twin) if dtype in FLOATS else twin.astype(own.dtype)
         for values, noise in zip(self._values, self._noises):
             values[name] = noise.on_stored(taken, dtype) if noise and dtype in FLOATS else taken

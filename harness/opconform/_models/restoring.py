@@ -7,7 +7,7 @@ import numpy as np
 from onnx import NodeProto
 
 from opconform._spec import Array
-from opconform._spec.dtypes import finfo, unit_roundoff, widen
+from opconform._spec.dtypes import dtype_name, finfo, unit_roundoff, widen
 
 from .graph import ModelGraph, Values
 from .lowering import Quantiser
@@ -53,8 +53,9 @@ def as_rounded(node: NodeProto, inputs: Values, dtypes: Mapping[str, str]) -> Ro
         # A channel of zeros may have any scale, which says nothing of what it was.
         is_dead = ~values.any(tuple({*range(values.ndim)} - {kept}), keepdims=True)
         reach = np.where(is_dead, 0, reach)
-    if (dtype := dtypes.get(node.input[1], "")) in SIXTEEN_BITS:
-        reach = reach + unit_roundoff(dtype) * np.abs(values)
+    if (dtype := dtypes.get(node.input[1], dtype_name(inputs[node.input[1]]))) in SIXTEEN_BITS:
+        # The scale was rounded too, and the weight may have been before it was quantised.
+        reach = reach + 2 * unit_roundoff(dtype) * (np.abs(values) + reach)
     is_end = (steps == steps.min(initial=0)) | (steps == steps.max(initial=0))
     return Rounded(name, values, np.asarray(reach, np.float32), is_end)
 

@@ -9,9 +9,10 @@ from opconform._backends.onnx.values import as_tensors
 from opconform._spec import Array, Results, is_float, widen
 from opconform._verdict import Steps, sketch
 
-from .distance import MASKED
+from .distance import mask_level
 
 SAME_SKETCH = 1e-5
+FARTHEST_RIVAL = 0.01  # Of its size. A twin is not mistaken for one that differs more.
 
 
 class Candidate(NamedTuple):
@@ -68,9 +69,9 @@ class Twins:
 
     def farthest(self, own: Array, key: int | None, twin: Array, width: float) -> Array:
         """The tensor itself, or a later one of theirs that would have done as its twin."""
-        if self._by_name or key is None or (twin < MASKED).any():
+        if self._by_name or key is None or (twin < mask_level(twin)).any():
             return own
-        sketches = self._theirs.sketches
+        sketches, width = self._theirs.sketches, min(width, FARTHEST_RIVAL)
         gaps = {k: sketches[key].distance(x) for k, x in enumerate(sketches) if k > key}
         rival = min(gaps, key=gaps.__getitem__, default=key)
         if gaps.get(rival, np.inf) > 2 * width * np.linalg.norm(sketches[key].numbers):

@@ -288,3 +288,17 @@ def test_weights_of_other_dtypes(kind):
     plain = model(text, up=WEIGHTS["up"])
     found = [named(stored_as(kind, x), plain) for x in (1, 1.01)]
     assert found == [[], ["dense"]]
+
+
+@pytest.mark.parametrize("forms", [("float16", "int4"), ("int4", "float16")])
+def test_4_bit_weights_with_16_bit_scales(forms):
+    def twice(graph):
+        return converted(converted(graph, forms[0]), forms[1])
+
+    assert [named(twice(x)) for x in (block(), CHANGES["norm"]())] == [[], ["norm"]]
+
+
+@pytest.mark.parametrize("form", ["dynamic", "dynamic by channel", "qdq", "int4"])
+def test_weights_that_passed_through_float16_first(form):
+    halved = {name: WEIGHTS[name].astype(np.float16).astype(np.float32) for name in ("up", "down")}
+    assert named(converted(block(**halved), form)) == []

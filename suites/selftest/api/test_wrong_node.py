@@ -277,3 +277,15 @@ def test_an_epsilon_that_changes_a_wide_norm_by_a_few_millionths(has_huge_channe
     for reference in (graph(1e-5), twin):
         assert opconform.check_model(graph(1e-5), x, reference=reference)
         assert opconform.check_model(graph(1e-3), x, reference=reference).failures[0].node == "norm"
+
+
+def test_large_sums_below_0_are_no_mask():
+    import onnx
+
+    def graph(floor):
+        return onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["": 17]>
+            g (float[3, 4] x) => (float[3, 4] y) <float low = {{{floor}}}> {{
+                [cut] a = Max(x, low) y = Neg(a) }}""")
+
+    (failure,) = opconform.check_model(graph(-1e4), X * 1e5, reference=graph(-1e9)).failures
+    assert failure.node == "cut"
