@@ -11,14 +11,8 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from opconform._backends.onnx import OnnxAdapter, TakesLibraries
-from opconform._backends.onnx.interface import (
-    DynamicAxes,
-    fed_values,
-    numbered_axes,
-)
-from opconform._backends.onnx.values import (
-    is_sequence,
-)
+from opconform._backends.onnx.interface import DynamicAxes, fed_values, numbered_axes
+from opconform._backends.onnx.values import item_type
 from opconform._backends.onnxruntime.adapter import OnnxRuntimeAdapter
 from opconform._backends.onnxruntime.configured import ConfiguredAdapter
 from opconform._run.registry import load_registry
@@ -135,7 +129,7 @@ def read_dynamic_axes(given: Any, tensors: Mapping[str, Array]) -> DynamicAxes:
 
 def why_not_judged(model: onnx.ModelProto) -> str | None:
     for value in (*fed_values(model), *model.graph.output):
-        inner = value.type.sequence_type.elem_type if is_sequence(value) else value.type
+        inner = item_type(value)
         if (kind := inner.WhichOneof("value") or "tensor_type") != "tensor_type":
             return f"{value.name} holds {kind.removesuffix('_type')}s, which are not judged"
         if code := inner.tensor_type.elem_type:

@@ -57,7 +57,7 @@ class Evidence:
     def __post_init__(self) -> None:
         self.graph = once_per_case(self._graph)
         self.narrow = once_per_case(self._narrow)
-        self.is_unrounded = once_per_case(self._is_unrounded)
+        self._roundings = once_per_case(self._references_roundings)
         self.parts = once_per_case(self._parts)
 
     @property
@@ -95,9 +95,13 @@ class Evidence:
         allowed = {dtype_name(x) for x in (*case.inputs.values(), *case.stored.results.values())}
         if not (self.is_export or self.arithmetic == "float32"):
             allowed |= narrow_floats(graph)
-        if self.reference and used - allowed:
-            allowed |= self.reference.roundings(self.feeds(case))
+        if used - allowed:
+            allowed |= self._roundings(case)
         return used & allowed
+
+    def _references_roundings(self, case: Case) -> set[str]:
+        """A module has to run for them."""
+        return self.reference.roundings(self.feeds(case)) if self.reference else set()
 
     def lowerings(self, case: Case) -> list[str]:
         """In which ways it is coarser than float32."""
@@ -115,7 +119,7 @@ class Evidence:
         )
         outputs = [x.name for x in self.model.graph.output], sequences_of(self.model)
         with tempfile.TemporaryDirectory() as folder:
-            steps = Steps(Path(folder), {} if self.is_unrounded(case) else None)
+            steps = Steps(Path(folder), {} if self._is_unrounded(case) else None)
             theirs, expected = self.reference.steps(self.feeds(case), steps, *outputs)
             self.select(case)
             found: Parts = self.own.walk(theirs, expected, arithmetic)
@@ -129,7 +133,6 @@ class Evidence:
 
     def _is_unrounded(self, case: Case) -> bool:
         """Whether the graph is judged without its roundings, since the reference has none."""
-        if not (self.reference and self.lowerings(case)) or self.arithmetic == "16bit_throughout":
+        if self.is_export or self.arithmetic == "16bit_throughout" or not self.lowerings(case):
             return False
-        theirs = self.reference.roundings(self.feeds(case))
-        return not self.is_export and theirs.isdisjoint({*SIXTEEN_BITS, "quantised"})
+        return self._roundings(case).isdisjoint({*SIXTEEN_BITS, "quantised"})

@@ -48,9 +48,13 @@ def _is_tensor_constant(node: NodeProto) -> bool:
     return node.op_type == "Constant" and node.attribute[0].name == "value"
 
 
+def _makers(nodes: Sequence[NodeProto]) -> dict[str, int]:
+    return {name: index for index, node in enumerate(nodes) for name in writes(node)}
+
+
 def _in_order(nodes: Sequence[NodeProto]) -> list[NodeProto]:
     """Each after those that it reads, and otherwise as given. Converters append their casts."""
-    makers = {name: index for index, node in enumerate(nodes) for name in writes(node)}
+    makers = _makers(nodes)
     sorter = graphlib.TopologicalSorter(
         {i: [makers[x] for x in reads(node) if x in makers] for i, node in enumerate(nodes)}
     )
@@ -180,7 +184,7 @@ class ModelGraph:
     @cached_property
     def makers(self) -> dict[str, int]:
         """For each tensor, the position of the node that gives it."""
-        return {name: index for index, node in enumerate(self.nodes) for name in writes(node)}
+        return _makers(self.nodes)
 
     def only_reader(self, name: str) -> int | None:
         readers = self.readers.get(name, ())

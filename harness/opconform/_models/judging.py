@@ -55,10 +55,10 @@ class PartRuns:
     @cached_property
     def exact(self) -> dict[str, Array]:
         """Like those of the other runs, its strings and sequences are tensors."""
-        return as_tensors(self._unrounded)
+        return as_tensors(self._evaluated)
 
     @cached_property
-    def _unrounded(self) -> dict[str, Any]:
+    def _evaluated(self) -> dict[str, Any]:
         nodes, seen = self._evaluator.graph.nodes, dict(self._feeds)
         quantisers = [nodes[i] for i in self._part if nodes[i].op_type == "QuantizeLinear"]
 
@@ -75,7 +75,7 @@ class PartRuns:
     @cached_property
     def rounded(self) -> dict[str, Any]:
         """The exact results, in the dtypes that the model gives them."""
-        return self._evaluator.rounded(self._unrounded)
+        return self._evaluator.rounded(self._evaluated)
 
     @cached_property
     def random_node(self) -> str | None:
@@ -87,7 +87,7 @@ class PartRuns:
         def drawn_again(index: int, results: Values) -> Values | None:
             return {n: np.asarray(x / 2, x.dtype) for n, x in results.items() if index in random}
 
-        is_same = are_equal(self._unrounded, self._run(watch=drawn_again))
+        is_same = are_equal(self._evaluated, self._run(watch=drawn_again))
         return None if is_same else name_of(nodes[random[0]])
 
     @property

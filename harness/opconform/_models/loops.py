@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
+from opconform._backends.onnx.schemas import attributes_of
+
 LOOPS = ("Loop", "Scan")
 COUNTER = "opconform/iteration"
 INNER_GRAPH_COST = 50  # In nodes. The whole graph is laid out anew for each that is opened.
-
-
-def _attrs(node: NodeProto) -> dict[str, Any]:
-    return {x.name: helper.get_attribute_value(x) for x in node.attribute}
 
 
 def inner_graphs(node: NodeProto) -> list[GraphProto]:
@@ -21,14 +19,14 @@ def inner_graphs(node: NodeProto) -> list[GraphProto]:
 
 
 def iteration_cost(node: NodeProto) -> int:
-    body = _attrs(node)["body"]
+    body = attributes_of(node)["body"]
     return len(body.input) + sum(1 + INNER_GRAPH_COST * bool(inner_graphs(x)) for x in body.node)
 
 
 def stated_iterations(node: NodeProto, inputs: Mapping[str, Any]) -> int | None:
     """None for a Loop that ends on a condition."""
     if node.op_type == "Scan":
-        attrs = _attrs(node)
+        attrs = attributes_of(node)
         scanned = inputs[node.input[-attrs["num_scan_inputs"]]]
         return int(scanned.shape[attrs.get("scan_input_axes", [0])[0]])
     return None if any(node.input[1:2]) else int(inputs[node.input[0]].item())
@@ -58,7 +56,7 @@ class Unrolled:
 
     def __init__(self, loop: NodeProto, count: int, opset: int) -> None:
         self._loop, self._count, self._opset = loop, count, opset
-        self._attrs, self._prefix = _attrs(loop), next(filter(None, loop.output))
+        self._attrs, self._prefix = attributes_of(loop), next(filter(None, loop.output))
         self.graph = GraphProto()
         body, is_scan = self._attrs["body"], loop.op_type == "Scan"
         kept = len(loop.input) - self._attrs["num_scan_inputs"] if is_scan else len(loop.input) - 2

@@ -10,6 +10,7 @@ import numpy as np
 from onnx import NodeProto, TensorProto, helper
 
 from opconform._backends.onnx.fast_nodes import spread
+from opconform._backends.onnx.schemas import attributes_of
 from opconform._spec import Array, is_float
 from opconform._spec.dtypes import FLOATS, ONNX_DTYPES
 
@@ -60,7 +61,7 @@ class Quantiser(NamedTuple):
         """`x` has the shape of the node's data."""
         names = node.output if node.op_type == "DynamicQuantizeLinear" else [*node.input, ""]
         scale, zero = (values.get(name) for name in names[1:3])
-        attrs = {y.name: helper.get_attribute_value(y) for y in node.attribute}
+        attrs = attributes_of(node)
         dtype = helper.tensor_dtype_to_np_dtype(attrs.get("output_dtype") or TensorProto.UINT8)
         stored = values.get(node.input[0]) if node.op_type == "DequantizeLinear" else None
         dtype = next((y.dtype for y in (stored, zero) if y is not None and not is_float(y)), dtype)

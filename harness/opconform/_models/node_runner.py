@@ -67,10 +67,10 @@ class NodeRunner:
         self._libraries = () if is_standard and not has_graphs else tuple(libraries)
         ways = [Way(By.OURS, "float64")] * has_own_form(node)
         # No number of digits is specified for a number that is written out.
-        is_written = node.op_type == "Cast" and any(
+        is_to_string = node.op_type == "Cast" and any(
             x.i == TensorProto.STRING for x in node.attribute
         )
-        if is_standard and not (is_misread_by_onnx(node) or is_written):
+        if is_standard and not (is_misread_by_onnx(node) or is_to_string):
             ways += [Way(By.ONNX, "float64"), Way(By.ONNX, AS_WRITTEN)]
         # A vendor's kernel may not check what it is given.
         ways += [Way(By.RUNTIME, "float32")] * (is_standard or node.domain == "com.microsoft")

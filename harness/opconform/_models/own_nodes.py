@@ -10,11 +10,11 @@ from onnx import NodeProto, defs, helper, version_converter
 from opconform._backends.onnx.forms import FORMS, first_answer
 from opconform._backends.onnx.fused_norms import FUSED_NORMS
 from opconform._backends.onnx.schemas import (
+    attributes_of,
     constant_inputs,
     defaults,
     latest,
     means_the_latest,
-    value_of,
 )
 from opconform._backends.onnx.standard_node import STANDARD_DOMAINS, alone
 from opconform._spec.registry import STANDARD_PREFIX, installed_registry
@@ -44,13 +44,13 @@ def own_node(node: NodeProto, opset: int) -> Callable[[Values], list[Any]]:
         model, opset = alone(node, [helper.make_opsetid("", opset)], inputs), schema.since_version
         (node,) = version_converter.convert_version(model, opset).graph.node
     attrs = dict.fromkeys(schema.attributes) | defaults(schema)
-    attrs |= {x.name: value_of(x) for x in node.attribute}
+    attrs |= attributes_of(node)
     attrs |= {"opset": opset} | ({"outputs": len(node.output)} if schema.outputs[1:] else {})
     return functools.partial(_evaluate, node, attrs)
 
 
 def _fused_norm(node: NodeProto, feeds: Values) -> list[Any]:
-    attrs = {x.name: value_of(x) for x in node.attribute}
+    attrs = attributes_of(node)
     results = FUSED_NORMS[node.op_type](attrs, *map(feeds.get, node.input))
     named = [results[position] for position, name in enumerate(node.output) if name]
     if any(x is None for x in named):

@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
+from opconform._backends.onnx.schemas import attributes_of
 from opconform._spec import Array
 
 from .graph import ModelGraph, Values, reads
@@ -47,6 +48,7 @@ def spelled_out(graph: ModelGraph, weights: Values) -> Iterator[list[NodeProto]]
 
 def _spelled_out(node: NodeProto, graph: ModelGraph, weights: Values) -> list[NodeProto]:
     new, inputs = _Nodes(node), [*node.input, *[""] * 9]
+    # Not decoded, since a plugin's may be binary.
     attrs = {x.name: helper.get_attribute_value(x) for x in node.attribute}
     kind = node.op_type
     if kind in LAYOUTS and not attrs.pop("channels_last", 0):
@@ -72,7 +74,7 @@ def _spelled_out(node: NodeProto, graph: ModelGraph, weights: Values) -> list[No
         new.product(inputs[0], weight, inputs[5])
     elif kind == "DequantizeLinear" and (rows := _rows_of_a_table(node, graph)):
         table = new.real((rows.input[0], *inputs[1:3]))
-        new.add("Gather", table, rows.input[1], **{x.name: x.i for x in rows.attribute})
+        new.add("Gather", table, rows.input[1], **attributes_of(rows))
     if not new.nodes:
         return [node]
     new.nodes[-1].output[0] = node.output[0]
@@ -142,7 +144,7 @@ def _rows_of_a_table(node: NodeProto, graph: ModelGraph) -> NodeProto | None:
 
 def unpacked(node: NodeProto, inputs: Values) -> tuple[Array, ...]:
     """MatMulNBits' weight, scales and zero points, as DequantizeLinear takes them."""
-    attrs = {x.name: x.i for x in node.attribute}
+    attrs = attributes_of(node)
     bits, columns, rows = attrs.get("bits", 4), attrs["N"], attrs["K"]
     dtype = {2: ml_dtypes.uint2, 4: ml_dtypes.uint4, 8: np.uint8}[bits]
 

@@ -12,7 +12,7 @@ from onnx import NodeProto, TypeProto, helper, numpy_helper, shape_inference
 
 from opconform._backends.onnx.forms import FORMS, first_answer
 from opconform._backends.onnx.graph import Graph
-from opconform._backends.onnx.schemas import defaults, latest, schemas, value_of
+from opconform._backends.onnx.schemas import attributes_of, defaults, latest, schemas
 from opconform._backends.onnx.standard_node import StandardNode
 from opconform._models.node_kinds import BOUNDED, GATED
 from opconform._spec import (
@@ -70,7 +70,7 @@ class NodeKind:
         graph.opset = self.typed({name: (graph.dtypes[name], None) for name in given}, attrs)[0]
         constants = self._constants(attrs)
         names = given | {name: graph.constant(x, dtype_name(x)) for name, x in constants.items()}
-        own = {x.name: value_of(x) for x in node.attribute}
+        own = attributes_of(node)
         arguments = (names.get(name, "") for name in node.input)
         return graph.node(self.op_type, *arguments, outputs=len(node.output), **own)
 

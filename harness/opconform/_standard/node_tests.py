@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import AttributeProto, TensorProto, defs, numpy_helper
 
-from opconform._backends.onnx.schemas import PLAIN, value_of
+from opconform._backends.onnx.schemas import PLAIN, attributes_of
 from opconform._spec import DTYPES, Array
 
 
@@ -65,7 +65,7 @@ def _read(test: Any) -> NodeTest | str:
         test.name,
         opset,
         {name: arrays[value] for name, value in zip(names, node.input) if value},
-        {x.name: value_of(x) for x in node.attribute},
+        attributes_of(node),
         [arrays.get(value) for value in node.output],
         test.rtol,
         test.atol,

@@ -4,7 +4,7 @@ import functools
 import re
 from typing import Any
 
-from onnx import AttributeProto, defs, helper
+from onnx import AttributeProto, NodeProto, defs, helper
 
 OLDEST_OPSET = 13
 PLAIN = [getattr(AttributeProto, x) for x in ("INT", "FLOAT", "STRING", "INTS", "FLOATS")]
@@ -20,6 +20,10 @@ FIRST_OPSETS = {"RoiAlign": 16, "GridSample": 20, "HammingWindow": 29}
 def value_of(attribute: AttributeProto) -> Any:
     value = helper.get_attribute_value(attribute)
     return value.decode() if isinstance(value, bytes) else value
+
+
+def attributes_of(node: NodeProto) -> dict[str, Any]:
+    return {x.name: value_of(x) for x in node.attribute}
 
 
 def constant_inputs(schema: Any) -> list[str]:

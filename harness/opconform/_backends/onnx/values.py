@@ -19,9 +19,13 @@ def is_sequence(value: ValueInfoProto) -> bool:
     return value.type.HasField("sequence_type")
 
 
+def item_type(value: ValueInfoProto) -> TypeProto:
+    """Its own, or that of the items in a sequence."""
+    return value.type.sequence_type.elem_type if is_sequence(value) else value.type
+
+
 def tensor_type(value: ValueInfoProto) -> TypeProto.Tensor:
-    """Its own, or that of the tensors in a sequence."""
-    return (value.type.sequence_type.elem_type if is_sequence(value) else value.type).tensor_type
+    return item_type(value).tensor_type
 
 
 def described(name: str, value: Any, has_shape: bool) -> ValueInfoProto:
