@@ -21,6 +21,21 @@ def model(text, opset=19, **weights):
     return made
 
 
+def changing(name, change):
+    """A backend that changes the node of this name, and then runs the model rightly."""
+
+    class Changes(opconform.OnnxAdapter):
+        def load(self, data):
+            import onnx
+
+            graph = onnx.load_from_string(data)
+            for node in (x for x in graph.graph.node if x.name == name):
+                change(node)
+            return opconform.OnnxRuntimeAdapter().load(graph.SerializeToString())
+
+    return opconform.Backend("mine", Changes(), [])
+
+
 def layers(old="", new="", dead=None):
     rng, lines, weights = np.random.default_rng(0), ["n0 = Identity(x)"], {}
     for i in range(1, 7):
@@ -134,16 +149,7 @@ def test_a_small_fault_that_the_outputs_hide():
 
 
 def test_a_small_fault_of_a_runtime_that_the_outputs_hide():
-    class Spoils(opconform.OnnxAdapter):
-        def load(self, data):
-            import onnx
-
-            graph = onnx.load_from_string(data)
-            for node in (x for x in graph.graph.node if x.name == "norm"):
-                node.attribute[0].f = 1e-3
-            return opconform.OnnxRuntimeAdapter().load(graph.SerializeToString())
-
-    backends = [opconform.Backend("mine", Spoils(), [])]
+    backends = [changing("norm", lambda node: setattr(node.attribute[0], "f", 1e-3))]
     (failure,) = opconform.check_model(drowning(1e-5), X, backends=backends).failures
     assert failure.node == "norm" and "the runtime is wrong" in failure.message
 

@@ -152,6 +152,7 @@ def test_a_failure_of_a_model_whose_weights_stay_on_disk_runs_again(monkeypatch)
     reference, name = saved(layers(), "other/model.onnx"), saved(layers(dead=4), "own/model.onnx")
     monkeypatch.setenv("OPCONFORM_MAX_FILE_BYTES", "6100")
     (failure,) = opconform.check_model(name, X, reference=reference).failures
+    assert failure.node == "dense4"
     assert check_model_file(Path(name), failure.path, [], 0, {}).failures
 
 

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import opconform
-from api.test_deployed_models import X, drawn, model
+from api.test_deployed_models import X, changing, drawn, model
 from api.test_model_files import Spoils
 from api.test_wrong_node import passes_again
 from opconform._api.model_files import check_model_file, replay_model
@@ -57,14 +57,7 @@ def test_strings_are_judged():
 
 
 def test_a_runtimes_wrong_string_is_named_and_saved():
-    class Swaps(opconform.OnnxAdapter):
-        def load(self, data):
-            graph = onnx.load_from_string(data)
-            for node in (x for x in graph.graph.node if x.name == "join"):
-                node.input.reverse()
-            return opconform.OnnxRuntimeAdapter().load(graph.SerializeToString())
-
-    backend = opconform.Backend("mine", Swaps(), [])
+    backend = changing("join", lambda node: node.input.reverse())
     (failure,) = opconform.check_model(join(), WORDS, backends=[backend]).failures
     assert failure.node == "join"
     assert [passes_again(failure, [x]) for x in (backend, "onnxruntime")] == [False, True]
@@ -106,14 +99,10 @@ def test_a_runtimes_wrong_sequence_node_is_named_and_saved():
     text = """(seq(float[8, 32]) x) => (float[] y) {
         [drop] s = SequenceErase(x, one) y = ConcatFromSequence<axis = 0>(s) }"""
 
-    class ErasesTheLast(opconform.OnnxAdapter):
-        def load(self, data):
-            graph = onnx.load_from_string(data)
-            for node in (x for x in graph.graph.node if x.name == "drop"):
-                del node.input[1:]
-            return opconform.OnnxRuntimeAdapter().load(graph.SerializeToString())
+    def without_its_position(node):
+        del node.input[1:]
 
-    backend = opconform.Backend("mine", ErasesTheLast(), [])
+    backend = changing("drop", without_its_position)
     graph = model(text, one=np.int64(1))
     (failure,) = opconform.check_model(graph, [X, -X, 2 * X], backends=[backend]).failures
     assert failure.node == "drop"

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from opconform import OnnxRuntimeAdapter
+from opconform import OnnxRuntimeAdapter, check_model
 from opconform._backends.onnx import build_model
 from opconform._run.registry import load_registry
 from ops_ref.runtimes.mmdeploy import library
@@ -123,6 +123,28 @@ def test_a_library_needs_only_its_path_and_a_dialect():
     call = registry.implementations["mmcv", op.name].call
     (output,) = OnnxRuntimeAdapter(paths).prepare(call, op, case)(case)
     assert output.item() == 8 * 0.5 * 3 + 1
+
+
+@pytest.mark.usefixtures("in_tmp_path")
+def test_a_model_with_a_librarys_node_is_judged_against_a_standard_graph():
+    if not (paths := library.MmdeployAdapter().libraries):
+        pytest.skip("mmdeploy's library is not installed")
+    import onnx
+
+    def graph(node):
+        return onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["": 17, "mmdeploy": 1]>
+            g (float[1, 2, 6, 6] x, float[1, 4, 4, 2] grid) => (float[1, 2, 4, 4] y) {{
+                [sample] s = {node}(x, grid) y = Tanh(s) }}""")
+
+    def report(corners):
+        modes = f"interpolation_mode = 0, padding_mode = 0, align_corners = {corners}"
+        tested, standard = graph(f"mmdeploy.grid_sampler<{modes}>"), "GridSample<align_corners = 1>"
+        return check_model(tested, inputs, reference=graph(standard), libraries=paths)
+
+    rng = np.random.default_rng(0)
+    inputs = [rng.uniform(-0.9, 0.9, x).astype(np.float32) for x in ((1, 2, 6, 6), (1, 4, 4, 2))]
+    assert report(1)
+    assert [x.node for x in report(0).failures] == ["sample"]
 
 
 class TestOurKernelsGiveTheRightValues:
